@@ -1,0 +1,144 @@
+"""Exact integer division and float remainders, on processors that divide only floats in vectors."""
+
+from functools import partial
+
+from autobatch.engines.native.assembly import YES, Code, Reg, word
+from autobatch.engines.native.conversion import (
+    cast,
+    small_to_float,
+    small_to_integer,
+    to_float,
+    to_integer,
+)
+from autobatch.engines.native.lanes import Lanes, element_of
+from autobatch.instructions import INT, Apply, Const
+from autobatch.primops import core
+
+
+def floor_division(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
+    """The quotient or the remainder, whichever `x` asks for."""
+    dtype, part = x.result.type.dtype, int(x.op is core.remainder)
+    signed = dtype.kind == "i"
+    if lanes.width == 1:
+        return _scalar(lanes.code, signed, part, a, b)
+    a, b = (cast(lanes, value, dtype, INT.dtype) for value in (a, b))
+    divisor = x.args[1].value if isinstance(x.args[1], Const) else None
+    small = bool(x.attrs) or dtype.itemsize < 8
+    if divisor is not None and 0 < divisor < core.SMALL_INTEGERS and signed:
+        unusual = None
+    elif signed:
+        unusual = None if small else _beyond(lanes, b, core.SMALL_INTEGERS)
+    else:
+        large = lanes.compare("icmp uge", b, core.SMALL_INTEGERS)
+        unusual = None if small else lanes.op("or", large, lanes.compare("icmp slt", a, 0))
+    code, divisor_float = lanes.code, small_to_float(lanes, b)
+    if divisor is not None:
+        divisor_float = lanes.like(divisor_float, divisor)
+
+    rest, whole = code.variable(a), code.variable(lanes.like(a, 0))
+    if not small:
+        with code.when(lanes.any(lanes.op("and", mask, _beyond(lanes, a, core.SMALL_INTEGERS)))):
+            # An estimate, a little low so that it fits, leaves a rest of the divisor's size.
+            scale = lanes.op("fdiv", lanes.like(divisor_float, 1 - 2.0**-40), divisor_float)
+            whole.set(estimate := to_integer(lanes, lanes.op("fmul", to_float(lanes, a), scale)))
+            rest.set(lanes.op("sub", a, lanes.op("mul", estimate, b)))
+    dividend = small_to_float(lanes, rest.get())
+    if divisor is not None and 0 < divisor < core.SMALL_INTEGERS // 2:
+        # Half-way between integers, the product's two roundings cannot cross one.
+        quotient = lanes.op("fmul", lanes.op("fadd", dividend, 0.5), 1 / divisor)
+    else:
+        quotient = lanes.op("fdiv", dividend, divisor_float)
+    quotient = lanes.intrinsic("floor", quotient)
+    if part:
+        result = small_to_integer(
+            lanes, lanes.op("fsub", dividend, lanes.op("fmul", quotient, divisor_float))
+        )
+    else:
+        result = lanes.op("add", whole.get(), small_to_integer(lanes, quotient))
+    if unusual:
+        result = lanes.patched(
+            result, lanes.op("and", mask, unusual), (a, b), partial(_scalar, code, signed, part)
+        )
+    return cast(lanes, result, INT.dtype, dtype)
+
+
+def _beyond(lanes: Lanes, n: Reg, size: int) -> Reg:
+    """Whether `n` is outside [-size, size), for a power of two."""
+    return lanes.compare("icmp ne", lanes.op("and", lanes.op("add", n, size), -2 * size), 0)
+
+
+def _scalar(code: Code, signed: bool, part: int, a: Reg, b: Reg) -> Reg:
+    one, zero = Reg(a.type, "1"), Reg(a.type, "0")
+    if not signed:
+        return code.op(("udiv", "urem")[part], a, code.select(code.test("eq", b, 0), one, b))
+    result = code.slot(a.type)
+    other, done = code.label(), code.label()
+    code.jump_if(code.test("sle", b, 0), other, rare=True)
+    # For a positive divisor, flipping the bits of a negative dividend rounds down.
+    sign = code.op("ashr", a, int(a.type[1:]) - 1)
+    quotient = code.op("xor", code.op("udiv", code.op("xor", a, sign), b), sign)
+    rest = code.op("xor", code.op("urem", code.op("xor", a, sign), b), sign)
+    result.set(code.op("add", rest, code.op("and", b, sign)) if part else quotient)
+    code.jump(done)
+    code.begin(other)
+    # Dividing by 0 or by -1 may trap.
+    tame = code.test("slt", b, -1)
+    b = code.select(tame, b, one)
+    quotient, rest = code.op("sdiv", a, b), code.op("srem", a, b)
+    crosses = code.test("sgt", rest, 0)
+    quotient = code.op("sub", quotient, code.select(crosses, one, zero))
+    quotient = code.select(tame, quotient, code.op("sub", zero, a))
+    result.set(code.op("add", rest, code.select(crosses, b, zero)) if part else quotient)
+    code.begin(done)
+    return result.get()
+
+
+def divide_integers(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
+    wide = lanes.op("or", *(_beyond(lanes, n, core.EXACT_INTEGERS) for n in (a, b)))
+    usual = lanes.op("fdiv", to_float(lanes, a), to_float(lanes, b))
+    return lanes.patched(
+        usual, lanes.op("and", mask, wide), (a, b), partial(_rounded_once, lanes.code)
+    )
+
+
+def _rounded_once(caller: Code, first: Reg, second: Reg) -> Reg:
+    if "long_division" not in caller.module.functions:
+        code = caller.module.define("long_division", "double", ("i64", "i64"), "internal")
+        code.attributes += " noinline"
+        floats = [code.convert("sitofp", n, "double") for n in code.params]
+        rough = code.op("fdiv", *floats)
+        with code.when(code.op("or", *(code.test("eq", n, 0) for n in code.params))):
+            code.end(f"ret {rough}")
+        sizes = [code.call("i64", "llvm.abs.i64", n, Reg("i1", "false")) for n in code.params]
+        shifts = [code.call("i64", "llvm.ctlz.i64", n, YES) for n in sizes]
+        # LLVM writes out a division this wide, where 128 bits would need a support library.
+        a, b = (
+            code.convert("zext", code.op("shl", n, s), "i192")
+            for n, s in zip(sizes, shifts, strict=True)
+        )
+        quotient = code.op("udiv", a := code.op("shl", a, 62), b)
+        inexact = code.convert("zext", code.test("ne", code.op("mul", quotient, b), a), "i64")
+        digits = code.convert(
+            "sitofp", code.op("or", code.convert("trunc", quotient, "i64"), inexact), "double"
+        )
+        exponent = code.op("add", code.op("sub", shifts[1], shifts[0]), word(1023 - 62))
+        size = code.op(
+            "fmul", digits, code.convert("bitcast", code.op("shl", exponent, 52), "double")
+        )
+        code.end(f"ret {code.call('double', 'llvm.copysign.f64', size, rough)}")
+    return caller.call("double", "long_division", first, second)
+
+
+def fmod(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
+    double = element_of(a) == "double"
+    library = partial(lanes.code.call, element_of(a), "fmod" if double else "fmodf")
+    if not lanes.target.fused_multiply_add:
+        return lanes.each(mask, (a, b), a, library)
+    size, unit = lanes.intrinsic("fabs", a), lanes.intrinsic("fabs", b)
+    count = lanes.intrinsic("trunc", lanes.op("fdiv", size, unit))
+    # The count is right or one too many, and either way this difference is exact.
+    rest = lanes.intrinsic("fma", lanes.op("fmul", count, -1), unit, size)
+    rest = lanes.select(lanes.compare("fcmp olt", rest, 0), lanes.op("fadd", rest, unit), rest)
+    many = lanes.compare("fcmp uge", count, 2.0 ** (52 if double else 23))
+    unusual = lanes.op("and", mask, lanes.op("or", many, lanes.compare("fcmp uno", rest, 0)))
+    return lanes.patched(lanes.intrinsic("copysign", rest, a), unusual, (a, b), library)

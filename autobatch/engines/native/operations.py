@@ -1,0 +1,128 @@
+"""The LLVM code for each core primop, at any number of lanes."""
+
+import math
+from collections.abc import Callable
+
+from autobatch.engines.native import division
+from autobatch.engines.native.assembly import Reg, word
+from autobatch.engines.native.conversion import cast
+from autobatch.engines.native.lanes import Lanes, mangled, stored_type
+from autobatch.engines.native.math_library import call_library
+from autobatch.instructions import Apply, PrimOp
+from autobatch.primops import LIBRARY, core, defined
+
+# Takes the lanes, the instruction, the mask of lanes whose result matters, and the operands.
+Operation = Callable[..., Reg]
+
+
+def _kind(x: Apply) -> str:
+    return x.args[0].type.dtype.kind
+
+
+def _arithmetic(integers: str, floats: str = "") -> Operation:
+    return lambda lanes, x, mask, a, b: lanes.op(floats if _kind(x) == "f" else integers, a, b)
+
+
+def _comparison(signed: str, unsigned: str, floats: str) -> Operation:
+    opcodes = {"f": f"fcmp {floats}", "i": f"icmp {signed}"}
+    return lambda lanes, x, mask, a, b: lanes.compare(
+        opcodes.get(_kind(x), f"icmp {unsigned}"), a, b
+    )
+
+
+def _intrinsic(name: str) -> Operation:
+    return lambda lanes, x, mask, *args: lanes.intrinsic(name, *args)
+
+
+def _negative(lanes: Lanes, x: Apply, mask: Reg, a: Reg) -> Reg:
+    return (
+        lanes.code.emit(a.type, f"fneg {a}")
+        if _kind(x) == "f"
+        else lanes.op("sub", lanes.like(a, 0), a)
+    )
+
+
+def _absolute(lanes: Lanes, x: Apply, mask: Reg, a: Reg) -> Reg:
+    return (
+        lanes.intrinsic("fabs", a)
+        if _kind(x) == "f"
+        else lanes.intrinsic("abs", a, Reg("i1", "false"))
+    )
+
+
+def _shift(lanes: Lanes, x: Apply, mask: Reg, a: Reg, count: Reg) -> Reg:
+    bits = 8 * x.result.type.dtype.itemsize
+    if x.op is core.right_shift and _kind(x) == "i":
+        return lanes.op("ashr", a, lanes.intrinsic("umin", count, bits - 1))
+    shifted = lanes.op("shl" if x.op is core.left_shift else "lshr", a, count)
+    return lanes.select(lanes.compare("icmp ult", count, bits), shifted, 0)
+
+
+def _take(lanes: Lanes, x: Apply, mask: Reg, array: Reg, index: Reg) -> Reg:
+    code, dtype = lanes.code, x.result.type.dtype
+    element, size = stored_type(dtype), math.prod(n or 0 for n in x.args[0].type.shape)
+    # Clamped, because a lane may hold junk, or a member that has failed but not yet stopped.
+    index = lanes.intrinsic("umin", index, size - 1)
+
+    def read(position: Reg) -> Reg:
+        return code.load(element, code.offset(array, element, position), ", !invariant.load !{}")
+
+    if lanes.width == 1:
+        return lanes.from_stored(read(index), dtype)
+    found = Reg(lanes.of(element), "poison")
+    for at in range(lanes.width):
+        found = code.emit(
+            found.type, f"insertelement {found}, {read(lanes.lane(index, word(at)))}, i64 {at}"
+        )
+    return lanes.from_stored(found, dtype)
+
+
+def _overflows(name: str) -> Operation:
+    """A scalar has a flag for this. Vectors use the primop's definition."""
+
+    def operation(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
+        intrinsic = f"llvm.{'u' if _kind(x) == 'u' else 's'}{name}.with.overflow.{mangled(a.type)}"
+        pair = lanes.code.call(f"{{{a.type}, i1}}", intrinsic, a, b)
+        return lanes.code.emit("i1", f"extractvalue {pair}, 1")
+
+    return operation
+
+
+OPERATIONS: dict[PrimOp, Operation] = {
+    core.add: _arithmetic("add", "fadd"),
+    core.subtract: _arithmetic("sub", "fsub"),
+    core.multiply: _arithmetic("mul", "fmul"),
+    core.divide: _arithmetic("", "fdiv"),
+    core.bitwise_and: _arithmetic("and"),
+    core.bitwise_or: _arithmetic("or"),
+    core.bitwise_xor: _arithmetic("xor"),
+    core.invert: lambda lanes, x, mask, a: lanes.negate(a),
+    core.negative: _negative,
+    core.absolute: _absolute,
+    core.left_shift: _shift,
+    core.right_shift: _shift,
+    core.floor_divide: division.floor_division,
+    core.remainder: division.floor_division,
+    core.divide_integers: division.divide_integers,
+    core.fmod: division.fmod,
+    **{
+        op: _intrinsic(op.name)
+        for op in (core.sqrt, core.copysign, core.floor, core.ceil, core.trunc, core.rint)
+    },
+    core.equal: _comparison("eq", "eq", "oeq"),
+    core.not_equal: _comparison("ne", "ne", "une"),
+    core.less: _comparison("slt", "ult", "olt"),
+    core.less_equal: _comparison("sle", "ule", "ole"),
+    core.select: lambda lanes, x, mask, condition, a, b: lanes.select(condition, a, b),
+    core.cast: lambda lanes, x, mask, a: cast(lanes, a, x.args[0].type.dtype, x.result.type.dtype),
+    core.reinterpret: lambda lanes, x, mask, a: lanes.convert(
+        "bitcast", a, stored_type(x.result.type.dtype)
+    ),
+    core.take: _take,
+    **dict.fromkeys(LIBRARY.values(), call_library),
+}
+SCALAR_OPERATIONS = OPERATIONS | {
+    defined.add_overflows: _overflows("add"),
+    defined.subtract_overflows: _overflows("sub"),
+    defined.multiply_overflows: _overflows("mul"),
+}

@@ -1,0 +1,220 @@
+"""The packed form: a function runs on a queue of rows, stored by column, a packet at a time.
+
+Rows stay where they are for the length of a call. Those that reach a call are packed into the
+callee's queue, and its results are spread back in the same order, so nothing is scattered.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from autobatch.engines.native.assembly import NO, YES, Module, Reg, Variable, word
+from autobatch.engines.native.lanes import Lanes
+from autobatch.engines.native.layout import Context, field, spend
+from autobatch.engines.native.packets import Packets, is_uniform
+from autobatch.engines.native.packing import Packing
+from autobatch.engines.native.scalar import Scalars, Unit
+from autobatch.instructions import TRUE, Apply, Operand, Var
+from autobatch.instructions.traversal import reads, writes
+from autobatch.lowering.predication import Kernel, Masked
+from autobatch.lowering.scheduling import Segment, Site, segments
+
+# The most packets that run interleaved. Every column has room for that many past its rows.
+MOST_PACKETS = 4
+# A longer queue is split, which keeps a call's columns in the cache and bounds its memory.
+MOST_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class _Queue:
+    callee: str
+    sites: Sequence[Site]
+    # A column for each varying parameter, by its position.
+    inputs: Mapping[int, Reg]
+    outputs: Sequence[Reg]
+
+    @property
+    def dense(self) -> bool:
+        """Whether it has every row, so that each keeps its place."""
+        return len(self.sites) == 1 and self.sites[0].mask == TRUE
+
+
+class PackedFunction:
+    """Emits one kernel that does not loop."""
+
+    def __init__(self, unit: Unit, module: Module, kernel: Kernel) -> None:
+        self.unit, self.kernel = unit, kernel
+        self.function = unit.program.functions[kernel.name]
+        self.code = code = unit.define_rows(module, "packed", self.function)
+        self.lanes = Lanes(code, unit.target, unit.target.width)
+        self.scalars = Scalars(unit, code)
+        self.context, self.count, *self.args = code.params
+        self.outputs = self.args[len(kernel.params) :]
+        self.segments = segments(kernel)
+        self.cost = 8 + sum(
+            x.instruction.op.cost if isinstance(x.instruction, Apply) else 2 for x in kernel.body
+        )
+        # Under this many rows, the scalar form of a recursive function is faster.
+        self.fewest_rows = unit.target.width // 2 if unit.cycles[kernel.name] else 0
+        self.stop = code.label()
+        # Where each varying value is kept from one segment to another.
+        self.homes: dict[Operand, Reg] = {}
+        # The entry's columns are the user's arrays, which have no slack.
+        self._exact = self.function is unit.program.main
+
+    def emit(self) -> None:
+        code = self.code
+        self._divert()
+        width = self.lanes.width
+        self._room = code.op(
+            "and", code.op("add", self.count, (MOST_PACKETS + 1) * width - 1), -width
+        )
+        self._queues = [[self._queue(*call) for call in x.calls.items()] for x in self.segments]
+        for param, arg in zip(self.kernel.params, self.args, strict=False):
+            if param in self.unit.varying:
+                self.homes[param] = arg
+            else:
+                self.scalars.values[param] = arg
+        for at, segment in enumerate(self.segments):
+            for x in self._inputs(at, segment):
+                if x not in self.homes:
+                    self.homes[x] = self.column()
+        self.body()
+        code.end(f"ret {NO}")
+        code.begin(self.stop)
+        code.end(f"ret {YES}")
+
+    def body(self) -> None:
+        self.charge(self.count)
+        self.compute_uniform(self.kernel.body)
+        with self.last_segment(self.count) as (row, packets):
+            for result, column in zip(self.kernel.results, self.outputs, strict=True):
+                self._store(packets, result, column, row)
+
+    def column(self, times: int = 1) -> Reg:
+        size = self.code.op("mul", self._room, times)
+        return self.code.emit("ptr", f"alloca i64, {size}, align 64")
+
+    def charge(self, rows: Reg) -> None:
+        work = self.code.op("mul", self.code.op("add", rows, 32), self.cost)
+        spend(self.code, self.context, self.code.op("lshr", work, 4), self.stop)
+
+    def compute_uniform(self, steps: Sequence[Masked]) -> None:
+        for step in steps:
+            if isinstance(step.instruction, Apply) and is_uniform(step, self.unit.varying):
+                self.scalars.apply(step.instruction)
+
+    def call_rows(self, prefix: str, name: str, count: Reg, args: Sequence[Reg]) -> Reg:
+        return self.code.call("i1", f"{prefix}{self.unit.number[name]}", self.context, count, *args)
+
+    def _divert(self) -> None:
+        """Hand over a queue that is too short, too deep or too long."""
+        code, count, name = self.code, self.count, self.kernel.name
+        if self.fewest_rows:
+            floor = field(code, self.context, Context.PACKED_FLOOR, "ptr").get()
+            deep = code.test("ult", code.call("ptr", "llvm.stacksave.p0"), floor)
+            with code.when(code.op("or", deep, code.test("slt", count, self.fewest_rows))):
+                code.end(f"ret {self.call_rows('scalar', name, count, self.args)}")
+        with code.when(code.test("sgt", count, MOST_ROWS)):
+            half = code.op("and", code.op("lshr", count, 1), -MOST_PACKETS * self.lanes.width)
+            code.jump_if(self.call_rows("packed", name, half, self.args), self.stop)
+            rest = self.unit.advanced(code, self.function, self.args, half)
+            code.end(f"ret {self.call_rows('packed', name, code.op('sub', count, half), rest)}")
+
+    def _queue(self, callee: str, sites: Sequence[Site]) -> _Queue:
+        function, varying = self.unit.program.functions[callee], self.unit.varying
+        inputs = {
+            at: self.column(len(sites)) for at, x in enumerate(function.params) if x in varying
+        }
+        return _Queue(
+            callee, sites, inputs, [self.column(len(sites)) for _ in function.result_types]
+        )
+
+    def _inputs(self, at: int, segment: Segment) -> list[Var]:
+        """The varying values that a segment reads from its parameters or earlier segments."""
+        returning = [site for queue in self._queues[at - 1] for site in queue.sites]
+        leaving = [site for sites in segment.calls.values() for site in sites]
+        read = [site.mask for site in returning + leaving]
+        read += [x for site in leaving for x in site.call.args]
+        read += [x for step in segment.body for x in (step.mask, *reads(step.instruction))]
+        read += () if leaving else self.kernel.outputs
+        made = {*self._made(at, segment)}
+        return [
+            x
+            for x in dict.fromkeys(read)
+            if isinstance(x, Var) and x in self.unit.varying and x not in made
+        ]
+
+    def _made(self, at: int, segment: Segment) -> list[Var]:
+        returned = [
+            x for queue in self._queues[at - 1] for site in queue.sites for x in site.call.results
+        ]
+        return returned + [x for step in segment.body for x in writes(step.instruction)]
+
+    @contextmanager
+    def last_segment(self, count: Reg) -> Iterator[tuple[Reg, Packets]]:
+        """Run all segments on `count` rows. The caller finishes each packet of the last."""
+        code, lanes = self.code, self.lanes
+        for at, segment in enumerate(self.segments):
+            taken = [(queue, code.variable(word(0))) for queue in self._queues[at - 1]]
+            filled = [(queue, code.variable(word(0))) for queue in self._queues[at]]
+            with code.count(count, lanes.width) as row:
+                active = [lanes.below(code.op("sub", count, row))]
+                packets = Packets(lanes, self.scalars, self.unit.varying, active)
+                for x in self._inputs(at, segment):
+                    packets.values[x] = [self._load(packets, x, row)]
+                for queue, position in taken:
+                    self._collect(packets, queue, position, row)
+                packets.run(segment.body, self.stop)
+                for x in self._made(at, segment):
+                    if x in self.homes:
+                        lanes.store(packets.read(x)[0], self.homes[x], row, x.type.dtype)
+                for queue, position in filled:
+                    self._enqueue(packets, queue, position, row)
+                if not filled:
+                    yield row, packets
+            for queue, position in filled:
+                self._call(queue, count if queue.dense else position.get())
+
+    def _load(self, packets: Packets, x: Var, row: Reg) -> Reg:
+        only = packets.active[0] if self._exact and x in self.kernel.params else None
+        return self.lanes.load(self.homes[x], row, x.type.dtype, only)
+
+    def _store(self, packets: Packets, x: Operand, column: Reg, row: Reg) -> None:
+        only = packets.active[0] if self._exact else None
+        self.lanes.store(packets.read(x)[0], column, row, x.type.dtype, only)
+
+    def _packings(
+        self, packets: Packets, queue: _Queue, position: Variable
+    ) -> Iterator[tuple[Site, Packing]]:
+        for site in queue.sites:
+            packing = Packing(self.lanes, packets.within(site.mask)[0], position.get())
+            position.set(packing.end)
+            yield site, packing
+
+    def _enqueue(self, packets: Packets, queue: _Queue, position: Variable, row: Reg) -> None:
+        for site, packing in self._packings(packets, queue, position):
+            for at, column in queue.inputs.items():
+                value, dtype = packets.read(site.call.args[at])[0], site.call.args[at].type.dtype
+                if queue.dense:
+                    self.lanes.store(value, column, row, dtype)
+                else:
+                    packing.compress(value, column, dtype)
+
+    def _collect(self, packets: Packets, queue: _Queue, position: Variable, row: Reg) -> None:
+        for site, packing in self._packings(packets, queue, position):
+            for x, column in zip(site.call.results, queue.outputs, strict=True):
+                dtype = x.type.dtype
+                value = (
+                    self.lanes.load(column, row, dtype)
+                    if queue.dense
+                    else packing.expand(column, dtype)
+                )
+                packets.values[x] = [value]
+
+    def _call(self, queue: _Queue, count: Reg) -> None:
+        with self.code.when(self.code.test("sgt", count, 0)):
+            given = enumerate(queue.sites[0].call.args)
+            args = [queue.inputs.get(at) or self.scalars.read(x) for at, x in given]
+            stopped = self.call_rows("packed", queue.callee, count, [*args, *queue.outputs])
+            self.code.jump_if(stopped, self.stop, rare=True)

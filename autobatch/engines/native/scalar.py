@@ -1,0 +1,249 @@
+"""The scalar form: one member at a time, with real branches and calls."""
+
+from collections.abc import Container, Iterable, Sequence
+from itertools import chain
+
+from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, word
+from autobatch.engines.native.lanes import Lanes, stored_type
+from autobatch.engines.native.layout import OUT_OF_STACK, Context, Job, field, spend
+from autobatch.engines.native.operations import SCALAR_OPERATIONS
+from autobatch.engines.native.target import Target
+from autobatch.instructions import (
+    NOWHERE,
+    Apply,
+    Block,
+    Branch,
+    Call,
+    Check,
+    Const,
+    Fail,
+    Failure,
+    Function,
+    Jump,
+    Operand,
+    Program,
+    Return,
+    Shared,
+    Undefined,
+    Var,
+)
+from autobatch.instructions.flow import call_cycles
+from autobatch.instructions.traversal import defined_in, tail_call
+
+_NO_STACK = Failure(
+    RecursionError, "the recursion needs more stack memory than the engine allows", NOWHERE, True
+)
+
+
+class Unit:
+    """What the two forms of a program agree on: names, failure codes and calling conventions.
+
+    A function of rows takes the context, a count, and then for each parameter a column, or one
+    value if it is not `varying`, and a column for each result. It returns whether it stopped.
+    """
+
+    def __init__(self, program: Program, target: Target, varying: Container[Var]) -> None:
+        self.program, self.target, self.varying = program, target, varying
+        self.number = {name: at for at, name in enumerate(program.functions)}
+        self.cycles = call_cycles(program)
+        self.codes = {_NO_STACK: OUT_OF_STACK}
+
+    def define_rows(self, module: Module, prefix: str, function: Function) -> Code:
+        params = [
+            "ptr"
+            if x in self.varying
+            else "i1"
+            if x.type.dtype.kind == "b"
+            else stored_type(x.type.dtype)
+            for x in function.params
+        ]
+        results = ["ptr"] * len(function.result_types)
+        return module.define(
+            f"{prefix}{self.number[function.name]}", "i1", ["ptr", "i64", *params, *results]
+        )
+
+    def advanced(self, code: Code, function: Function, args: Sequence[Reg], rows: Reg) -> list[Reg]:
+        """The arguments of a function of rows, with every column moved on by `rows`."""
+        types = [x.type if x in self.varying else None for x in function.params]
+        return [
+            code.offset(arg, stored_type(tensor.dtype), rows) if tensor else arg
+            for arg, tensor in zip(args, chain(types, function.result_types), strict=True)
+        ]
+
+    def define_tile(self, module: Module, prefix: str) -> None:
+        """A function of (context, start, count) that runs members of the job."""
+        code = module.define(f"{prefix}_tile", "i1", ["ptr", "i64", "i64"])
+        context, start, count = code.params
+        job, main = field(code, context, Context.JOB, "ptr").get(), self.program.main
+        first = Job.PROGRAM + len(self.program.shared)
+        columns = [
+            field(code, job, first + at, "ptr").get()
+            for at in range(len(main.params) + len(main.result_types))
+        ]
+        name = f"{prefix}{self.number[main.name]}"
+        stopped = code.call("i1", name, context, count, *self.advanced(code, main, columns, start))
+        code.end(f"ret {stopped}")
+
+
+class Scalars:
+    """The scalar value of each operand, in one function."""
+
+    def __init__(self, unit: Unit, code: Code) -> None:
+        self.lanes = Lanes(code, unit.target, 1)
+        self.values: dict[Var, Reg] = {}
+        self._shared = {slot: Context.SHARED + at for at, slot in enumerate(unit.program.shared)}
+
+    def read(self, operand: Operand) -> Reg:
+        code, dtype = self.lanes.code, operand.type.dtype
+        match operand:
+            case Const():
+                return self.lanes.constant(operand.value, dtype)
+            case Undefined():
+                return self.lanes.constant(0, dtype)
+            case Shared():
+                kind = "ptr" if operand.type.shape else stored_type(dtype)
+                address = field(code, code.params[0], self._shared[operand]).address
+                value = code.load(kind, address, ", !invariant.load !{}")
+                return value if operand.type.shape else self.lanes.from_stored(value, dtype)
+        return self.values[operand]
+
+    def apply(self, x: Apply) -> None:
+        self.values[x.result] = SCALAR_OPERATIONS[x.op](self.lanes, x, YES, *map(self.read, x.args))
+
+
+def ticks(function: Function) -> int:
+    """What one call charges. It also bounds the call's frame, through `BYTES_PER_TICK`."""
+    return 2 + len(defined_in(function.blocks)) // 4
+
+
+def scalar_module(unit: Unit) -> Module:
+    module = Module()
+    for function in unit.program.functions.values():
+        _Function(unit, module, function)
+        if function is unit.program.main or unit.cycles[function.name]:
+            _define_rows(unit, module, function)
+    unit.define_tile(module, "scalar")
+    return module
+
+
+def _returned(lanes: Lanes, function: Function) -> str:
+    return "{" + ", ".join(["i1", *(lanes.type(x.dtype) for x in function.result_types)]) + "}"
+
+
+def _call(unit: Unit, lanes: Lanes, callee: Function, args: Iterable[Reg], stop: str) -> list[Reg]:
+    code = lanes.code
+    outcome = code.call(
+        _returned(lanes, callee), f"member{unit.number[callee.name]}", code.params[0], *args
+    )
+    code.jump_if(code.emit("i1", f"extractvalue {outcome}, 0"), stop, rare=True)
+    return [
+        code.emit(lanes.type(x.dtype), f"extractvalue {outcome}, {at + 1}")
+        for at, x in enumerate(callee.result_types)
+    ]
+
+
+def _define_rows(unit: Unit, module: Module, function: Function) -> None:
+    code = unit.define_rows(module, "scalar", function)
+    lanes, stop = Lanes(code, unit.target, 1), code.label()
+    context, count, *columns = code.params
+    with code.count(count) as row:
+        if function is unit.program.main:
+            spend(code, context, ticks(function), stop)
+        args = [
+            lanes.load(column, row, x.type.dtype) if x in unit.varying else column
+            for x, column in zip(function.params, columns, strict=False)
+        ]
+        results = _call(unit, lanes, function, args, stop)
+        for value, column, x in zip(
+            results, columns[len(args) :], function.result_types, strict=True
+        ):
+            lanes.store(value, column, row, x.dtype)
+    code.end(f"ret {NO}")
+    code.begin(stop)
+    field(code, context, Context.ROW).set(row)
+    code.end(f"ret {YES}")
+
+
+class _Function:
+    """Emits a function of (context, arguments) that returns (stopped, results)."""
+
+    def __init__(self, unit: Unit, module: Module, function: Function) -> None:
+        self._unit, self._function = unit, function
+        lanes = Lanes(Code(module, "", "", (), ""), unit.target, 1)
+        self._returns = _returned(lanes, function)
+        params = ["ptr", *(lanes.type(x.type.dtype) for x in function.params)]
+        self._code = code = module.define(
+            f"member{unit.number[function.name]}", self._returns, params, "internal"
+        )
+        self._scalars = scalars = Scalars(unit, code)
+        self._stop = code.label()
+        self._labels = {block.label: code.label() for block in function.blocks}
+        self._params = {
+            block.label: [code.slot(lanes.type(x.type.dtype)) for x in block.params]
+            for block in function.blocks
+        }
+        for slot, arg in zip(self._params[function.blocks[0].label], code.params[1:], strict=True):
+            slot.set(arg)
+        for block in function.blocks:
+            code.begin(self._labels[block.label])
+            scalars.values |= {
+                x: slot.get()
+                for x, slot in zip(block.params, self._params[block.label], strict=True)
+            }
+            if block is function.blocks[0] and unit.cycles[function.name]:
+                spend(code, code.params[0], ticks(function), self._stop)
+            self._block(block)
+        code.begin(self._stop)
+        self._return(YES, [])
+
+    def _block(self, block: Block) -> None:
+        code, scalars, function = self._code, self._scalars, self._function
+        body, end = block.body, block.terminator
+        if (call := tail_call(block)) and call.callee == function.name:
+            body, end = body[:-1], Jump(function.blocks[0].label, call.args)
+        for instruction in body:
+            match instruction:
+                case Apply():
+                    scalars.apply(instruction)
+                case Check(failed, failure):
+                    with code.when(scalars.read(failed), rare=True):
+                        self._fail(failure)
+                case Call(results, callee, args):
+                    given = [scalars.read(x) for x in args]
+                    found = _call(
+                        self._unit,
+                        scalars.lanes,
+                        self._unit.program.functions[callee],
+                        given,
+                        self._stop,
+                    )
+                    scalars.values.update(zip(results, found, strict=True))
+        match end:
+            case Branch(condition, then, otherwise):
+                with code.when(scalars.read(condition)):
+                    self._jump(then)
+                self._jump(otherwise)
+            case Jump():
+                self._jump(end)
+            case Return(values):
+                self._return(NO, [scalars.read(x) for x in values])
+            case Fail(failure):
+                self._fail(failure)
+
+    def _jump(self, jump: Jump) -> None:
+        for slot, arg in zip(self._params[jump.target], jump.args, strict=True):
+            slot.set(self._scalars.read(arg))
+        self._code.jump(self._labels[jump.target])
+
+    def _fail(self, failure: Failure) -> None:
+        codes, code = self._unit.codes, self._code
+        field(code, code.params[0], Context.CODE).set(
+            word(codes.setdefault(failure, len(codes) + 1))
+        )
+        code.jump(self._stop)
+
+    def _return(self, stopped: Reg, values: list[Reg]) -> None:
+        outcome = Reg(self._returns, "undef")
+        for at, value in enumerate((stopped, *values)):
+            outcome = self._code.emit(outcome.type, f"insertvalue {outcome}, {value}, {at}")
+        self._code.end(f"ret {outcome}")

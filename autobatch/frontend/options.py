@@ -1,0 +1,40 @@
+"""The options of a batched function."""
+
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+from autobatch.backends import Backend
+
+_CHOICES = {"engine": ("auto", "native", "masked"), "errors": ("raise", "status")}
+_DEFAULT_DEPTH = 10_000
+# Far past what any engine has the memory for.
+_LARGEST_DEPTH = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Options:
+    in_axes: Any = 0
+    batch_ndim: int = 1
+    engine: str = "auto"
+    backend: Backend | None = None
+    max_stack_depth: int | None = None
+    errors: str = "raise"
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise ValueError(f"{name} must be one of {choices}, not {getattr(self, name)!r}")
+        for name in ("batch_ndim", "max_stack_depth"):
+            if getattr(self, name) is not None and operator.index(getattr(self, name)) < 1:
+                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
+        if self.backend is not None and (
+            isinstance(self.backend, type) or not hasattr(self.backend, "primops")
+        ):
+            raise TypeError(
+                f"backend must be an instance such as NumpyBackend(), not {self.backend!r}"
+            )
+
+    @property
+    def depth(self) -> int:
+        return min(int(self.max_stack_depth or _DEFAULT_DEPTH), _LARGEST_DEPTH)

@@ -1,0 +1,86 @@
+"""Build functions of the IR, a block at a time."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from autobatch.instructions.errors import NOWHERE, Failure, Location
+from autobatch.instructions.flow import ordered
+from autobatch.instructions.interpreter import evaluate
+from autobatch.instructions.nodes import (
+    FALSE,
+    Apply,
+    Block,
+    Call,
+    Check,
+    Const,
+    Function,
+    Instruction,
+    Jump,
+    Label,
+    Operand,
+    PrimOp,
+    Terminator,
+    Var,
+)
+from autobatch.instructions.types import TensorType
+
+
+@dataclass(eq=False)
+class Draft:
+    """A block that is still being written."""
+
+    params: tuple[Var, ...] = ()
+    label: Label = field(default_factory=Label)
+    body: list[Instruction] = field(default_factory=list)
+    terminator: Terminator | None = None
+
+    def jump(self, *args: Operand) -> Jump:
+        """A jump to this block."""
+        return Jump(self.label, args)
+
+
+class Builder:
+    """Appends to the block `current`, and computes at once what has only constant operands."""
+
+    def __init__(self, params: Iterable[Var] = (), location: Location = NOWHERE) -> None:
+        self.location = location
+        self._drafts: list[Draft] = []
+        self.current = self.block(params)
+
+    def block(self, params: Iterable[Var] = ()) -> Draft:
+        """A new, empty block. Assign it to `current` to write to it."""
+        self._drafts.append(Draft(tuple(params)))
+        return self._drafts[-1]
+
+    def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
+        result = Var(op.infer(args, attrs))
+        constants = [arg for arg in args if isinstance(arg, Const)]
+        if len(constants) == len(args):
+            return evaluate(self, op, constants, attrs)
+        self.current.body.append(Apply(result, op, args, attrs, self.location))
+        return result
+
+    def check(
+        self, failed: Operand, error: type[BaseException], message: str, limit: bool = False
+    ) -> None:
+        if failed != FALSE:
+            self.current.body.append(Check(failed, Failure(error, message, self.location, limit)))
+
+    def call(
+        self, callee: str, args: Iterable[Operand], result_types: Iterable[TensorType]
+    ) -> tuple[Var, ...]:
+        results = tuple(Var(result_type) for result_type in result_types)
+        self.current.body.append(Call(results, callee, tuple(args), self.location))
+        return results
+
+    def end(self, terminator: Terminator) -> None:
+        self.current.terminator = terminator
+
+    def finish(self, name: str, result_types: Iterable[TensorType]) -> Function:
+        """The function, without the blocks that its entry does not reach."""
+        blocks = ordered(
+            Block(draft.label, draft.params, tuple(draft.body), draft.terminator)
+            for draft in self._drafts
+            if draft.terminator is not None
+        )
+        return Function(name, blocks, tuple(result_types))

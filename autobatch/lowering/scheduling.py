@@ -1,0 +1,72 @@
+"""Order a kernel's work around its calls, and find the values that all its rows share.
+
+Each call is made as early as its arguments allow. Calls that do not depend on each other so
+fall together, and those to one function become one wider call.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from autobatch.instructions import Apply, Call, Operand, Var
+from autobatch.instructions.traversal import reads, writes
+from autobatch.lowering.predication import Kernel, Masked
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    call: Call
+    mask: Operand
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """Work on every row, and then one call to each function for all the rows at its sites."""
+
+    body: list[Masked]
+    calls: dict[str, list[Site]]
+
+
+def segments(kernel: Kernel) -> list[Segment]:
+    """The last segment has no calls."""
+    found = [Segment([], {})]
+    ready: dict[Operand, int] = {}
+    for step in kernel.body:
+        instruction = step.instruction
+        at = max(ready.get(x, 0) for x in (step.mask, *reads(instruction)))
+        if isinstance(instruction, Call):
+            found[at].calls.setdefault(instruction.callee, []).append(Site(instruction, step.mask))
+            if (at := at + 1) == len(found):
+                found.append(Segment([], {}))
+        else:
+            found[at].body.append(step)
+        ready.update(dict.fromkeys(writes(instruction), at))
+    return found
+
+
+def varying_values(kernels: Mapping[str, Kernel], entry: str) -> set[Var]:
+    """The variables that may differ between the rows of one call.
+
+    A loop's rows go round in step, so even its counter is the same for all of them.
+    """
+    varying = set(kernels[entry].params)
+    schedules = {name: segments(kernel) for name, kernel in kernels.items()}
+
+    def receive(params: Iterable[Var], arrivals: list[tuple[Operand, ...]]) -> None:
+        for param, *args in zip(params, *arrivals, strict=True):
+            if len(set(args)) > 1 or args[0] in varying:
+                varying.add(param)
+
+    count = -1
+    while count != len(varying):
+        count = len(varying)
+        for name, kernel in kernels.items():
+            for step in kernel.body:
+                x = step.instruction
+                if not isinstance(x, Apply) or not varying.isdisjoint(x.args):
+                    varying.update(writes(x))
+            for segment in schedules[name]:
+                for callee, sites in segment.calls.items():
+                    receive(kernels[callee].params, [site.call.args for site in sites])
+            if kernel.next_args:
+                receive(kernel.params, [kernel.next_args])
+    return varying

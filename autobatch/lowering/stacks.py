@@ -1,0 +1,252 @@
+"""Lay a batched program out for members that each have a program counter.
+
+A value lives in a temporary if one step both makes and uses it, and in a register if a later
+step uses it. It goes on a stack only while a call that may overwrite its register is running.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from autobatch.instructions import (
+    TRUE,
+    Apply,
+    Block,
+    Branch,
+    Builder,
+    Call,
+    Check,
+    Const,
+    Fail,
+    Function,
+    Instruction,
+    Jump,
+    Label,
+    Operand,
+    Program,
+    Return,
+    Shared,
+    TensorType,
+    Var,
+)
+from autobatch.instructions.flow import Flow, call_cycles
+from autobatch.instructions.graphs import reverse_postorder
+from autobatch.instructions.printer import Printer
+from autobatch.instructions.traversal import defined_in, rename, writes
+from autobatch.lowering.alternatives import Slot, slots
+from autobatch.lowering.batch_dimension import batched
+from autobatch.lowering.depth import check_depth
+from autobatch.primops import Term, core
+
+_COUNTER = TensorType(np.int32)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What the members at one program counter do, in the order of these fields.
+
+    A pop and a push writes, the level `level` of a stack. All stores happen at once.
+    """
+
+    name: str
+    pops: tuple[tuple[Var, Slot], ...]
+    body: tuple[Instruction, ...]
+    pushes: tuple[tuple[Slot, Operand], ...]
+    stores: tuple[tuple[Var, Operand], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StackProgram:
+    """Members start at step `start`, and are finished when `counter` is `len(steps)`.
+
+    `prologue` runs once a call. `level` counts the recursive calls that a member is inside,
+    and the last of `shared` is the limit on that.
+    """
+
+    params: tuple[Var, ...]
+    shared: tuple[Shared, ...]
+    prologue: tuple[Apply, ...]
+    steps: tuple[Step, ...]
+    start: int
+    counter: Var
+    level: Var
+    results: tuple[Var, ...]
+
+    @property
+    def registers(self) -> list[Var]:
+        stored = (register for step in self.steps for register, _ in step.stores)
+        return list(dict.fromkeys((self.counter, self.level, *self.params, *self.results, *stored)))
+
+    @property
+    def stacks(self) -> list[Slot]:
+        return list({stack: None for step in self.steps for stack, _ in step.pushes})
+
+    def __str__(self) -> str:
+        show, stacks = Printer(), self.stacks
+        lines = [f"registers {show.typed(self.registers)}"]
+        lines += [f"stack{at}: {stack[0]}" for at, stack in enumerate(stacks)]
+        lines += [f"once: {show.node(instruction)}" for instruction in self.prologue]
+        for at, step in enumerate(self.steps):
+            lines.append(f"step {at}, in {step.name}{' (start)' if at == self.start else ''}:")
+            lines += [f"    {show.operand(x)} = pop stack{stacks.index(s)}" for x, s in step.pops]
+            lines += [f"    {show.node(instruction)}" for instruction in step.body]
+            lines += [f"    push stack{stacks.index(s)}, {show.operand(x)}" for s, x in step.pushes]
+            targets, values = zip(*step.stores, strict=True)
+            lines.append(f"    {show.listed(targets)} <- {show.listed(values)}")
+        return "\n".join(lines)
+
+
+@dataclass
+class _Layout:
+    """One function, cut so that a call is the last thing in its block."""
+
+    function: Function
+    flow: Flow
+    results: tuple[Var, ...]
+    return_to: Var
+    # For each block that follows a call, that call.
+    resumed: dict[Label, Call] = field(default_factory=dict)
+
+
+def allocate_stacks(program: Program) -> StackProgram:
+    return _Allocator(program).result
+
+
+def _cut_at_calls(function: Function) -> _Layout:
+    blocks, resumed = [], {}
+    for block in function.blocks:
+        label, params, first = block.label, block.params, 0
+        for at, instruction in enumerate(block.body):
+            if isinstance(instruction, Call):
+                resumed[after := Label()] = instruction
+                call = replace(instruction, results=())
+                blocks.append(Block(label, params, (*block.body[first:at], call), Jump(after)))
+                label, params, first = after, instruction.results, at + 1
+        blocks.append(Block(label, params, block.body[first:], block.terminator))
+    function = replace(function, blocks=tuple(blocks))
+    results = tuple(Var(tensor, f"{function.name}.result") for tensor in function.result_types)
+    return_to = Var(batched(_COUNTER), f"{function.name}.return")
+    return _Layout(function, Flow(function), results, return_to, resumed)
+
+
+def _loops_first(flow: Flow) -> list[Label]:
+    """Earlier steps run first, so in this order members wait for each other after a loop."""
+
+    def nesting(label: Label) -> int:
+        return -sum(label in members for members in flow.loops.values())
+
+    return reverse_postorder(flow.entry, lambda label: sorted(flow.successors[label], key=nesting))
+
+
+class _Allocator:
+    def __init__(self, program: Program) -> None:
+        self._cycles = call_cycles(program)
+        self._layouts = {
+            name: _cut_at_calls(program.functions[name]) for name in reversed(self._cycles)
+        }
+        order = [(x, label) for x in self._layouts.values() for label in _loops_first(x.flow)]
+        self._number = {label: Const.of(np.int32(at)) for at, (_, label) in enumerate(order)}
+        self._finished = Const.of(np.int32(len(order)))
+        self._counter, self._level = (
+            Var(batched(_COUNTER), "counter"),
+            Var(batched(_COUNTER), "level"),
+        )
+        self._limit = Shared(_COUNTER, "max_stack_depth")
+        self._entry = program.entry
+        self._prologue: list[Apply] = []
+        steps = tuple(self._step(layout, layout.flow.blocks[label]) for layout, label in order)
+        self.result = StackProgram(
+            program.main.params,
+            (*program.shared, self._limit),
+            tuple(self._prologue),
+            steps,
+            self._number[program.main.blocks[0].label].value,
+            self._counter,
+            self._level,
+            self._layouts[program.entry].results,
+        )
+
+    def _saved(self, layout: _Layout, call: Call, after: Label) -> dict[Var, Slot]:
+        if call.callee not in self._cycles[layout.function.name]:
+            return {}
+        live = layout.flow.live_in[after]
+        saved = [x for x in defined_in(layout.function.blocks) if x in live and _is_batched(x)]
+        saved.append(layout.return_to)
+        return dict(zip(saved, slots(saved), strict=True))
+
+    def _step(self, layout: _Layout, block: Block) -> Step:
+        builder = Builder()
+        level = Term(builder, self._level)
+        # The value that each register has by now, where this step has changed it.
+        now: dict[Var, Operand] = {}
+        pops: list[tuple[Var, Slot]] = []
+        pushes: list[tuple[Slot, Operand]] = []
+        if resumed := layout.resumed.get(block.label):
+            now.update(zip(block.params, self._layouts[resumed.callee].results, strict=True))
+            for register, stack in self._saved(layout, resumed, block.label).items():
+                now[register] = popped = Var(register.type, register.name)
+                pops.append((popped, stack))
+            if pops:
+                now[self._level] = (level := level - 1).operand
+        call = None
+        for instruction in (rename(x, now) for x in block.body):
+            if isinstance(instruction, Call):
+                call = instruction
+            elif isinstance(instruction, Apply) and not _is_batched(instruction.result):
+                self._prologue.append(instruction)
+            else:
+                builder.current.body.append(instruction)
+                now |= {result: result for result in writes(instruction)}
+        live = {
+            x for target in layout.flow.successors[block.label] for x in layout.flow.live_in[target]
+        }
+        stores = {x: v for x, v in now.items() if x in live or x in (self._level, layout.return_to)}
+        match rename(block.terminator, now):
+            case Jump(after) if call:
+                if saved := self._saved(layout, call, after):
+                    builder.location = call.location
+                    check_depth(level, self._limit)
+                    pushes += [(stack, now.get(x, x)) for x, stack in saved.items()]
+                    stores = {self._level: self._level if pops else (level + 1).operand}
+                callee = self._layouts[call.callee]
+                stores.update(zip(callee.function.params, call.args, strict=True))
+                stores[callee.return_to] = self._number[after]
+                stores[self._counter] = self._number[callee.flow.entry]
+            case Jump(target, args):
+                stores.update(zip(layout.flow.blocks[target].params, args, strict=True))
+                stores[self._counter] = self._number[target]
+            case Branch(condition, then, otherwise):
+                sides = [
+                    {self._counter: self._number[jump.target]}
+                    | dict(zip(layout.flow.blocks[jump.target].params, jump.args, strict=True))
+                    for jump in (then, otherwise)
+                ]
+                for x in sides[0] | sides[1]:
+                    kept = now.get(x, x) if x in live else None
+                    a, b = (side.get(x, kept) for side in sides)
+                    stores[x] = (
+                        builder.apply(core.select, condition, a, b) if a and b else a or b or x
+                    )
+            case Return(values):
+                stores.pop(layout.return_to, None)
+                stores.update(zip(layout.results, values, strict=True))
+                last = layout.function.name == self._entry
+                stores[self._counter] = (
+                    self._finished if last else now.get(layout.return_to, layout.return_to)
+                )
+            case Fail(failure):
+                builder.current.body.append(Check(TRUE, failure))
+                stores = {self._counter: self._finished}
+        made = {x for instruction in builder.current.body for x in writes(instruction)}
+        useful = [(x, v) for x, v in stores.items() if v is not x or x in made]
+        return Step(
+            layout.function.name,
+            tuple(pops),
+            tuple(builder.current.body),
+            tuple(pushes),
+            tuple(useful),
+        )
+
+
+def _is_batched(operand: Operand) -> bool:
+    return None in operand.type.shape

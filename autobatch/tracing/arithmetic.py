@@ -1,0 +1,354 @@
+"""Operators on numbers, with Python's rules or NumPy's, as primops and checks."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from autobatch.instructions import (
+    FALSE,
+    FLOAT,
+    INT,
+    TRUE,
+    Const,
+    DType,
+    PrimOp,
+    UnsupportedError,
+    limits,
+)
+from autobatch.primops import LIBRARY, Term, core, defined
+from autobatch.tracing import prelude
+from autobatch.tracing.frame import Frame, number
+from autobatch.tracing.values import Number, Value, convert, number_type_of, python_flag
+from autobatch.type_inference import NumberType, Static, promote
+
+Operator = Callable[..., Any]
+# Constants may outgrow int64 on the way to a smaller one, but not without bound.
+_LARGEST_CONSTANT_BITS = 1 << 16
+_COMPLEX = "a negative number to a fractional power is complex; use abs() or math.cbrt()"
+
+
+def is_plain(value: Value) -> bool:
+    """Whether `value` is a known Python number."""
+    return isinstance(value, Static) and type(value.value) in (bool, int, float)
+
+
+def fold(frame: Frame, function: Operator, *args: Any) -> Static:
+    """Let Python compute on known numbers. An error waits for a member to reach it."""
+    if function in (operator.pow, operator.lshift) and all(isinstance(x, int) for x in args):
+        growth = args[0].bit_length() - 1 if function is operator.pow else bool(args[0])
+        if growth > 0 and growth * args[1] > _LARGEST_CONSTANT_BITS:
+            frame.fail(OverflowError, defined.overflow_message(INT.dtype), limit=True)
+    try:
+        result = function(*args)
+    except (ArithmeticError, TypeError, ValueError) as error:
+        frame.fail(type(error), str(error))
+    if isinstance(result, complex):
+        frame.fail(ValueError, _COMPLEX, limit=True)
+    return Static(result)
+
+
+def known_type(value: Value) -> NumberType:
+    known = number_type_of(value)
+    assert known is not None
+    return known
+
+
+def natural(frame: Frame, value: Value) -> Term:
+    """A number in its own dtype."""
+    return convert(frame.builder, value, known_type(value).tensor.dtype)
+
+
+def needs_integer(frame: Frame, what: str) -> NoReturn:
+    hint = "a value that is an int on some paths and a float on others is a float; use int()"
+    frame.fail(TypeError, f"{what} needs integers, not floats ({hint})")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The two operands of an operator."""
+
+    frame: Frame
+    left: Value
+    right: Value
+
+    @property
+    def dtype(self) -> DType:
+        return promote(known_type(self.left), known_type(self.right))
+
+    @property
+    def python(self) -> Term:
+        """Whether both follow Python's rules, and so the result does."""
+        flags = [flag for x in (self.left, self.right) if (flag := python_flag(x)) != TRUE]
+        if len(flags) < 2 or FALSE in flags:
+            return self.frame.term(FALSE if FALSE in flags else (*flags, TRUE)[0])
+        return self.frame.term(flags[0]) & self.frame.term(flags[1])
+
+    def terms(self, dtype: Any = None) -> tuple[Term, Term]:
+        dtype = self.dtype if dtype is None else dtype
+        a, b = (convert(self.frame.builder, x, dtype) for x in (self.left, self.right))
+        return a, b
+
+    def result(self, term: Term) -> Value:
+        return number(term, self.python)
+
+    def fails_in_python(self, failed: Term, error: type[Exception], message: str) -> None:
+        if self.python.operand != FALSE:
+            (failed & self.python).fails(error, message)
+
+
+def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    """An arithmetic or bitwise operator, named by its function in `operator`."""
+    if (
+        isinstance(left, Static)
+        and isinstance(right, Static)
+        and is_plain(left)
+        and is_plain(right)
+    ):
+        return fold(frame, function, left.value, right.value)
+    pair = Pair(frame, left, right)
+    _refuse_unknown_wrapping(known_type(left), known_type(right))
+    if pair.dtype.kind == "b" and function not in _BITWISE:
+        return frame.choose(
+            pair.python,
+            lambda: binary(frame, function, *(number(x.cast(np.int64)) for x in pair.terms())),
+            lambda: _numpy_bools(pair, function),
+        )
+    return _BINARY[function](pair)
+
+
+def _refuse_unknown_wrapping(*types: NumberType) -> None:
+    for wide, other in (types, types[::-1]):
+        if wide == NumberType(INT, None) and other.tensor.dtype.kind == "u":
+            raise UnsupportedError(
+                "an unsigned integer meets a value that is a Python int on some paths and a "
+                "NumPy int64 on others, so it is not known whether the result wraps",
+                "Convert one of the two with int().",
+            )
+
+
+def _numpy_bools(pair: Pair, function: Operator) -> Value:
+    a, b = pair.terms()
+    if function is operator.sub:
+        pair.frame.fail(TypeError, "NumPy's bools do not subtract; use ^ or int()")
+    if function in (operator.add, operator.mul):
+        return Number((a | b if function is operator.add else a & b).operand, FALSE)
+    return binary(pair.frame, function, *(Number(x.cast(np.int8).operand, FALSE) for x in (a, b)))
+
+
+def _ring(op: PrimOp) -> Callable[[Pair], Value]:
+    """An operator that can outgrow an integer dtype."""
+
+    def apply(pair: Pair) -> Value:
+        a, b = pair.terms()
+        if a.constant is not None and op in (core.add, core.multiply):
+            a, b = b, a
+        if a.dtype.kind == "u" and pair.python.operand != FALSE:
+            # A Python int that shares a variable with an unsigned one must not wrap.
+            overflows = a.apply(defined.OVERFLOWS[op], b) & pair.python
+            overflows.fails(OverflowError, defined.overflow_message(a.dtype), limit=True)
+        return pair.result(a.apply(defined.CHECKED[op] if a.dtype.kind == "i" else op, b))
+
+    return apply
+
+
+def _divide(pair: Pair) -> Value:
+    dtype = pair.dtype if pair.dtype.kind == "f" else FLOAT.dtype
+    a, b = pair.terms(dtype)
+    pair.fails_in_python(b.equals(0), ZeroDivisionError, "division by zero")
+    # Dividing by a power of two adds no rounding to that of the conversion.
+    scales = b.constant is not None and abs(math.frexp(b.constant)[0]) == 0.5
+    if pair.dtype.kind != "i" or scales or pair.python.operand == FALSE:
+        return pair.result(a / b)
+    for side in (pair.left, pair.right):
+        if (
+            isinstance(side, Static)
+            and abs(side.value) >= 2**63
+            and float(side.value) == side.value
+        ):
+            a, b = (convert(pair.frame.builder, x, dtype, True) for x in (pair.left, pair.right))
+            return pair.result(a / b)
+    n, m = pair.terms(np.int64)
+    return pair.result(pair.python.select(n.apply(core.divide_integers, m), a / b))
+
+
+def _rounding_down(whole: PrimOp, real: PrimOp) -> Callable[[Pair], Value]:
+    def apply(pair: Pair) -> Value:
+        a, b = pair.terms()
+        if a.dtype.kind == "f":
+            pair.fails_in_python(b.equals(0), ZeroDivisionError, "float division by zero")
+            return pair.result(a.apply(real, b))
+        b.equals(0).fails(ZeroDivisionError, "integer division or modulo by zero")
+        if whole is core.floor_divide and a.dtype.kind == "i":
+            overflows = a.equals(limits(a.dtype)[0]) & b.equals(-1)
+            overflows.fails(OverflowError, defined.overflow_message(a.dtype), limit=True)
+        return pair.result(a.apply(whole, b))
+
+    return apply
+
+
+def _bitwise(op: PrimOp) -> Callable[[Pair], Value]:
+    def apply(pair: Pair) -> Value:
+        if pair.dtype.kind == "f":
+            needs_integer(pair.frame, "a bitwise operator")
+        a, b = pair.terms()
+        if op in (core.left_shift, core.right_shift):
+            pair.fails_in_python(b < 0, ValueError, "negative shift count")
+        return _ring(op)(pair) if op is core.left_shift else pair.result(a.apply(op, b))
+
+    return apply
+
+
+def _power(pair: Pair) -> Value:
+    exponent = pair.right.value if isinstance(pair.right, Static) else None
+    if pair.dtype.kind == "f":
+        return float_power(pair, pair.dtype, operator.pow)
+    if exponent is not None and exponent < 0:
+        (~pair.python).fails(ValueError, "NumPy's integers have no negative powers")
+        return float_power(pair, FLOAT.dtype, operator.pow)
+    frame, (a, b) = pair.frame, pair.terms()
+    message = "an int to a negative power is a float, and to any other an int; write float(a) ** b"
+    (b < 0).fails(ValueError, message, limit=True)
+    if a.constant == 2:
+        return binary(frame, operator.lshift, pair.result(a.like(1)), pair.result(b))
+    if exponent is None:
+        return frame.call(prelude.integer_power, *map(pair.result, (a.like(1), a, b)))
+    power = pair.result(a if exponent else a.like(1))
+    for bit in f"{int(exponent):b}"[1:]:
+        power = binary(frame, operator.mul, power, power)
+        power = binary(frame, operator.mul, power, pair.result(a)) if bit == "1" else power
+    return power
+
+
+def float_power(pair: Pair, dtype: DType, rules: Operator) -> Value:
+    """A power of floats, with the errors of `operator.pow` or of `math.pow`."""
+    a, b = (x.cast(np.float64) for x in pair.terms(dtype))
+    finite = a.is_finite() & b.is_finite()
+    pole = a.equals(0) & ((b < 0) & b.is_finite())
+    pole_error = ZeroDivisionError if rules is operator.pow else ValueError
+    pair.fails_in_python(pole, pole_error, "zero to a negative power")
+    imaginary = (a < 0) & b.apply(core.floor).differs(b) & finite & pair.python
+    imaginary.fails(ValueError, _COMPLEX, limit=rules is operator.pow)
+    match b.constant:
+        case 1 | 2 | 3 | 4:
+            power = {1: a, 2: (square := a * a), 3: square * a, 4: square * square}[b.constant]
+        case 0.5:
+            power = a.equals(-math.inf).select(math.inf, (a + 0).apply(core.sqrt))
+        case _:
+            power = a.apply(LIBRARY["pow"], b)
+    if b.constant is None or not 0 <= b.constant <= 1:
+        pair.fails_in_python(power.is_inf() & finite, OverflowError, "result too large")
+    return pair.result(power.cast(dtype))
+
+
+_BITWISE = {
+    operator.and_: _bitwise(core.bitwise_and),
+    operator.or_: _bitwise(core.bitwise_or),
+    operator.xor: _bitwise(core.bitwise_xor),
+}
+_BINARY: dict[Operator, Callable[[Pair], Value]] = {
+    operator.add: _ring(core.add),
+    operator.sub: _ring(core.subtract),
+    operator.mul: _ring(core.multiply),
+    operator.truediv: _divide,
+    operator.floordiv: _rounding_down(core.floor_divide, defined.float_floor_divide),
+    operator.mod: _rounding_down(core.remainder, defined.float_remainder),
+    operator.pow: _power,
+    operator.lshift: _bitwise(core.left_shift),
+    operator.rshift: _bitwise(core.right_shift),
+    **_BITWISE,
+}
+
+
+def unary(frame: Frame, function: Operator, value: Value) -> Value:
+    """`-`, `+`, `~` or `abs`, named by its function in `operator`."""
+    if isinstance(value, Static) and is_plain(value):
+        return fold(frame, function, int(value.value) if type(value.value) is bool else value.value)
+    x, python = natural(frame, value), frame.term(python_flag(value))
+    kind = x.dtype.kind
+    if kind == "b":
+        return frame.choose(
+            python,
+            lambda: unary(frame, function, number(x.cast(np.int64))),
+            lambda: _numpy_bool(frame, function, x),
+        )
+    if function is operator.pos or (function is operator.abs and kind == "u"):
+        return value
+    if function is operator.neg:
+        return (
+            number(-x, python)
+            if kind == "f"
+            else binary(frame, operator.sub, number(x.like(0), python), value)
+        )
+    if function is operator.abs:
+        if kind == "i":
+            x.equals(limits(x.dtype)[0]).fails(
+                OverflowError, defined.overflow_message(x.dtype), True
+            )
+        return number(abs(x), python)
+    if kind == "f":
+        needs_integer(frame, "~")
+    if kind == "u":
+        python.fails(OverflowError, defined.overflow_message(x.dtype), limit=True)
+    return number(~x, python)
+
+
+def _numpy_bool(frame: Frame, function: Operator, x: Term) -> Value:
+    if function in (operator.neg, operator.pos):
+        frame.fail(TypeError, "NumPy's bools take no sign; use ~ or int()")
+    return Number((~x if function is operator.invert else x).operand, FALSE)
+
+
+def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    """A comparison, named by its function in `operator`. Like Python's, it never rounds."""
+    if (
+        isinstance(left, Static)
+        and isinstance(right, Static)
+        and is_plain(left)
+        and is_plain(right)
+    ):
+        return fold(frame, function, left.value, right.value)
+    if function in (operator.gt, operator.ge):
+        return compare(frame, operator.lt if function is operator.gt else operator.le, right, left)
+    pair = Pair(frame, left, right)
+    relation = {operator.eq: Term.equals, operator.ne: Term.differs}.get(function, function)
+    kinds = {known_type(x).tensor.dtype.kind for x in (left, right)}
+    if "f" not in kinds:
+        return pair.result(_compare_integers(pair, function, relation))
+    a, b = pair.terms()
+    if "i" not in kinds or pair.dtype != np.float64:
+        return pair.result(relation(a, b))
+    first, second = (_rounding_error(frame, x) for x in (left, right))
+    tied = a.equals(b) & first.differs(second) & pair.python
+    return pair.result(tied.select(relation(first, second), relation(a, b)))
+
+
+def _rounding_error(frame: Frame, value: Value) -> Term:
+    if isinstance(value, Number) and value.operand.type == INT:
+        return frame.term(value.operand).apply(defined.rounding_error)
+    whole = value.value if isinstance(value, Static) and type(value.value) is int else 0
+    rounded = int(float(whole)) if whole.bit_length() < 1024 else whole
+    return frame.term(Const.of(float(whole - rounded)))
+
+
+def _compare_integers(pair: Pair, function: Operator, relation: Callable[..., Term]) -> Term:
+    frame, sides = pair.frame, (pair.left, pair.right)
+    dtypes = [known_type(x).tensor.dtype for x in sides if isinstance(x, Number)]
+    dtype = np.result_type(
+        np.uint8 if pair.dtype.kind == "b" else np.bool_, *dtypes or [pair.dtype]
+    )
+    if dtype.kind == "b":
+        dtype = INT.dtype
+    if dtype.kind == "f":
+        # A uint64 against a signed integer: the sign decides, or else the bits do.
+        a, b = (natural(frame, x) for x in sides)
+        unsigned = relation(a.cast(np.uint64), b.cast(np.uint64))
+        settled = (a < 0).select(function(0, 1), unsigned)
+        return (b < 0).select(function(1, 0), settled)
+    constants = [int(x.value) if isinstance(x, Static) else 0 for x in sides]
+    if not all(limits(dtype)[0] <= x <= limits(dtype)[1] for x in constants):
+        return frame.term(Const.of(function(*constants)))
+    return relation(*pair.terms(dtype))

@@ -1,0 +1,110 @@
+"""What is known about a Python value before the program runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from autobatch.instructions import BOOL, FLOAT, INT, Location, TensorType, is_supported
+
+Item = TypeVar("Item", covariant=True)
+PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Static:
+    """A value known in full: a constant, a function, a module, a string, `None`."""
+
+    value: Any
+
+    def _key(self) -> object:
+        value = self.value
+        if isinstance(value, float | np.floating):
+            return type(value), repr(value)
+        return (type(value), value) if isinstance(value, int | str | np.generic) else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+
+@dataclass(frozen=True, slots=True)
+class NumberType:
+    """A value known only by its tensor type, and by whose rules its operators follow.
+
+    `python` is true for Python's rules, false for NumPy's, and `None` where that depends on
+    the path that a member took.
+    """
+
+    tensor: TensorType
+    python: bool | None = True
+
+    @property
+    def weak(self) -> bool:
+        """Whether it takes the other operand's precision, as Python's numbers do in NumPy."""
+        return self.python is True and self.tensor in (BOOL, INT, FLOAT)
+
+
+@dataclass(frozen=True, slots=True)
+class Structure(Generic[Item]):
+    """Items in a fixed arrangement. `kind` is a class, such as `tuple`, or a marker."""
+
+    kind: Any
+    items: tuple[Item, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Conflict:
+    """Two types that do not merge. It is an error only if the value is used."""
+
+    first: Type
+    first_location: Location
+    second: Type
+    second_location: Location
+
+
+Type = Static | NumberType | Structure["Type"] | Conflict
+
+# The value of a variable before its first assignment.
+UNBOUND = Static(object())
+# The kind of a structure of a bool and a value: a variable that only some paths assigned.
+MAYBE_BOUND = "maybe bound"
+
+
+def number_type(known: Type) -> NumberType | None:
+    """The type of a number, whether or not its value is known."""
+    match known:
+        case NumberType():
+            return known
+        case Static(np.generic() as value) if is_supported(value.dtype):
+            return NumberType(TensorType(value.dtype), python=False)
+        case Static(value) if type(value) in PYTHON_TYPES:
+            return NumberType(PYTHON_TYPES[type(value)])
+    return None
+
+
+def generalised(known: Type) -> Type:
+    """`known` without the values of its numbers."""
+    if isinstance(known, Structure):
+        return Structure(known.kind, tuple(map(generalised, known.items)))
+    return number_type(known) or known
+
+
+def describe(known: Type) -> str:
+    """A type in the words of an error message."""
+    if number := number_type(known):
+        return str(number.tensor)
+    match known:
+        case Structure(type() as kind, items):
+            return f"{kind.__name__}({', '.join(map(describe, items))})"
+        case Structure(kind, items):
+            return describe(items[1]) if kind == MAYBE_BOUND else str(kind)
+        case Static(None | str() as value):
+            return repr(value)
+        case Static(value):
+            return f"{type(value).__name__} {getattr(value, '__name__', '')}".rstrip()
+    return "a value of more than one type"

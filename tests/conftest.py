@@ -1,0 +1,28 @@
+import functools
+
+import pytest
+
+import autobatch
+from autobatch.engines.native.target import available_targets
+
+
+@pytest.fixture(params=list(available_targets()))
+def target(request, monkeypatch):
+    """Each form of native code that this processor runs."""
+    monkeypatch.setenv("AUTOBATCH_TARGET", request.param)
+    return request.param
+
+
+@pytest.fixture(params=["native", "masked"])
+def batch(request):
+    """The decorator, for each engine."""
+    return functools.partial(autobatch.batch, engine=request.param)
+
+
+@pytest.fixture(params=[*available_targets(), "masked"])
+def batch_everywhere(request, monkeypatch):
+    """The decorator, for each engine and each form of native code."""
+    if request.param not in available_targets():
+        return functools.partial(autobatch.batch, engine=request.param)
+    monkeypatch.setenv("AUTOBATCH_TARGET", request.param)
+    return functools.partial(autobatch.batch, engine="native")

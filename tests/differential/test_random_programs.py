@@ -1,0 +1,53 @@
+import numpy as np
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from autobatch import TensorType
+from autobatch.instructions import interpret, verify
+from autobatch.lowering import PACKING_PASSES, add_batch_dimension, common_passes
+from autobatch.tracing import Input, trace
+from tests.programs import random_program
+from tests.reference import assert_matches_loop, define, outcomes, same
+
+seeded = settings(
+    max_examples=20,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+sources = st.randoms(use_true_random=True).map(random_program)
+
+
+def members(count):
+    rng = np.random.default_rng(0)
+    return (
+        rng.integers(0, 3, count),
+        *rng.integers(-30, 60, (2, count)),
+        rng.normal(0, 9, count).round(2),
+    )
+
+
+@seeded
+@given(source=sources)
+def test_every_engine_gives_the_outcome_of_the_loop(batch_everywhere, source):
+    assert_matches_loop(batch_everywhere(define(source)["f0"]), *members(75))
+
+
+@seeded
+@given(source=sources)
+def test_every_pass_keeps_the_program_valid_and_its_meaning(source):
+    function, columns = define(source)["f0"], members(2)
+    traced = trace(function, [Input("x", TensorType(x.dtype), True, False) for x in columns], {})
+    shared = [read() for read in traced.captures.arrays.values()]
+    program, stages = traced.program, [traced.program]
+    for lowering_pass in (*common_passes(()), *PACKING_PASSES):
+        verify(program := lowering_pass(program))
+        verify(add_batch_dimension(program))
+    for stage, inputs in zip([*stages, program], (shared, [*shared, 100]), strict=True):
+        found = outcomes(lambda *args: interpret(stage, args, inputs), *columns)  # noqa: B023
+        for mine, wanted in zip(found, outcomes(function, *columns), strict=True):
+            if isinstance(wanted, Exception):
+                assert type(mine) is type(wanted)
+            else:
+                assert all(same(a.item(), b) for a, b in zip(mine, wanted, strict=True))
