@@ -111,16 +111,15 @@ def _rounded_once(caller: Code, first: Reg, second: Reg) -> Reg:
             code.end(f"ret {rough}")
         sizes = [code.call("i64", "llvm.abs.i64", n, Reg("i1", "false")) for n in code.params]
         shifts = [code.call("i64", "llvm.ctlz.i64", n, YES) for n in sizes]
-        # LLVM writes out a division this wide, where 128 bits would need a support library.
-        a, b = (
-            code.convert("zext", code.op("shl", n, s), "i192")
-            for n, s in zip(sizes, shifts, strict=True)
-        )
-        quotient = code.op("udiv", a := code.op("shl", a, 62), b)
-        inexact = code.convert("zext", code.test("ne", code.op("mul", quotient, b), a), "i64")
-        digits = code.convert(
-            "sitofp", code.op("or", code.convert("trunc", quotient, "i64"), inexact), "double"
-        )
+        a, b = (code.op("lshr", code.op("shl", n, s), 1) for n, s in zip(sizes, shifts, strict=True))
+        rest, bits = code.variable(a), code.variable(word(0))
+        with code.count(word(63)):
+            fits = code.test("uge", rest.get(), b)
+            bits.set(code.op("or", code.op("shl", bits.get(), 1), code.convert("zext", fits, "i64")))
+            rest.set(code.op("shl", code.op("sub", rest.get(), code.select(fits, b, word(0))), 1))
+        # A last bit for whatever is left keeps the conversion from seeing a false tie.
+        inexact = code.convert("zext", code.test("ne", rest.get(), 0), "i64")
+        digits = code.convert("sitofp", code.op("or", bits.get(), inexact), "double")
         exponent = code.op("add", code.op("sub", shifts[1], shifts[0]), word(1023 - 62))
         size = code.op(
             "fmul", digits, code.convert("bitcast", code.op("shl", exponent, 52), "double")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autobatch.engines.native.assembly import Module
-from autobatch.engines.native.jit import Library
+from autobatch.engines.native.jit import compile_module, link
 from autobatch.engines.native.layout import (
     BYTES_PER_TICK,
     CODE_BITS,
@@ -48,9 +48,10 @@ class NativeEngine:
         for kernel in kernels.values():
             (PackedFunction if kernel.again == FALSE else PackedLoop)(unit, packed, kernel).emit()
         unit.define_tile(packed, "packed")
-        runtime()
-        self._library = Library(target, [(scalar_module(unit), True), (packed, False)])
-        self._forms = [self._library.address(f"{form}_tile") for form in ("scalar", "packed")]
+        objects = [compile_module(target, scalar_module(unit), optimise=True), compile_module(target, packed, optimise=False)]
+        forms = ("scalar_tile", "packed_tile")
+        self._library = link(objects, runtime().exports, forms)
+        self._forms = [self._library[form] for form in forms]
         self._failures = list(unit.codes)
         self._group = MOST_PACKETS * target.width
         recursive = [f for name, f in program.functions.items() if unit.cycles[name]]

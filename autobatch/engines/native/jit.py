@@ -1,6 +1,8 @@
 """Turn LLVM IR into machine code in this process."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,41 +12,48 @@ from autobatch.engines.native.target import Target
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+_serial_numbers = count()
 
 
-class Library:
-    """Machine code, which lives as long as this object.
+@functools.cache
+def _machine(target: Target) -> Any:
+    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
 
-    Each module comes with whether to optimise it fully. Packed code is not: InstCombine
-    narrows its masks, and it is already written as it should run.
-    """
 
-    def __init__(self, target: Target, modules: Sequence[tuple[Module, bool]]) -> None:
-        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-            cpu=target.cpu, features=target.features, opt=2, jit=True
-        )
-        self._context = llvm.create_context()
-        first, *others = (self._optimised(str(module), machine, fully) for module, fully in modules)
-        for other in others:
-            first.link_in(other)
-        self._engine = llvm.create_mcjit_compiler(first, machine)
-        self._engine.finalize_object()
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
-    def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
 
-    def _optimised(self, text: str, machine: Any, fully: bool) -> Any:
-        module = llvm.parse_assembly(text, self._context)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        builder = llvm.create_pass_builder(machine, options)
-        if fully:
-            passes = builder.getModulePassManager()
-        else:
-            passes = llvm.create_new_module_pass_manager()
+def compile_module(target: Target, module: Module, optimise: bool) -> bytes:
+    """An object file. Packed code is not optimised: InstCombine would narrow its masks."""
+    machine = _machine(target)
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    with (
+        llvm.create_context() as context,
+        llvm.parse_assembly(str(module), context) as parsed,
+        llvm.create_pass_builder(machine, options) as builder,
+    ):
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        passes = builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+        with passes:
             passes.add_sroa_pass()
-        passes.run(module, builder)
-        return module
+            passes.run(parsed, builder)
+        return bytes(machine.emit_object(parsed))
+
+
+def link(objects: Sequence[bytes], imports: Mapping[str, int], exports: Iterable[str]) -> Any:
+    """A library that gives the address of each export. Its code lives as long as it does."""
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for image in objects:
+        builder.add_object_img(image)
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for name in exports:
+        builder.export_symbol(name)
+    return builder.link(_linker(), f"autobatch{next(_serial_numbers)}")

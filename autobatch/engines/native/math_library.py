@@ -1,8 +1,7 @@
 """Calls to the C library's math functions, in their vector versions where glibc has them."""
 
+import ctypes
 import functools
-
-import llvmlite.binding as llvm
 
 from autobatch.engines.native.assembly import Reg, word
 from autobatch.engines.native.lanes import Lanes
@@ -17,11 +16,11 @@ def _vector_symbol(target: Target, name: str, arity: int) -> str | None:
     if target.form not in _PREFIXES:
         return None
     try:
-        llvm.load_library_permanently("libmvec.so.1")
-    except RuntimeError:
+        library = ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL)
+    except OSError:
         return None
     symbol = f"{_PREFIXES[target.form]}{'v' * arity}_{name}"
-    return symbol if llvm.address_of_symbol(symbol) else None
+    return symbol if hasattr(library, symbol) else None
 
 
 def call_library(lanes: Lanes, x: Apply, mask: Reg, *args: Reg) -> Reg:

@@ -7,12 +7,9 @@ runs that tile's members in order, so the first failure is the loop's own.
 import ctypes
 import functools
 import time
-from typing import Any
-
-import llvmlite.binding as llvm
 
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, listed, word
-from autobatch.engines.native.jit import Library
+from autobatch.engines.native.jit import compile_module, link
 from autobatch.engines.native.layout import (
     CODE_BITS,
     OUT_OF_STACK,
@@ -33,24 +30,30 @@ _FIRST_SCOUT_POLLS = 1 << 11
 STACK_MARGIN_BYTES = 24 << 20
 
 
-@functools.cache
-def runtime() -> tuple[Any, Any, Any]:
-    """Functions of (job, memory, bytes) for the calling thread, and for the others.
+class Runtime:
+    """`lead` and `work` take a job, memory and its size, and run tiles until none is left.
 
-    Both work until no tile is left. The first holds the GIL on entry, raises what a signal
-    handler raises, and returns whether the whole job is done.
+    `lead` is for the calling thread. It raises what a signal handler raises, and returns
+    whether the whole job is done.
     """
-    module = Module()
-    for define in (_poll, _tiles, _work, _lead):
-        define(module)
-    for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"):
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-    library = Library(next(iter(available_targets().values())), [(module, False)])
-    llvm.add_symbol("autobatch_poll", library.address("autobatch_poll"))
-    words = [ctypes.c_int64] * 3
-    lead = ctypes.PYFUNCTYPE(ctypes.c_int64, *words)(library.address("lead"))
-    work = ctypes.CFUNCTYPE(None, *words, ctypes.c_int64)(library.address("work"))
-    return lead, lambda *args: work(*args, 0), library
+
+    def __init__(self) -> None:
+        module = Module()
+        for define in (_poll, _tiles, _work, _lead):
+            define(module)
+        python = {
+            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+            for name in ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
+        }
+        image = compile_module(next(iter(available_targets().values())), module, optimise=False)
+        self._library = library = link([image], python, ("autobatch_poll", "lead", "work"))
+        self.exports = {"autobatch_poll": library["autobatch_poll"]}
+        words = [ctypes.c_int64] * 3
+        self.lead = ctypes.PYFUNCTYPE(ctypes.c_int64, *words)(library["lead"])
+        self.work = functools.partial(ctypes.CFUNCTYPE(None, ctypes.c_int64, *words)(library["work"]), 0)
+
+
+runtime = functools.cache(Runtime)
 
 
 def _now(code: Code) -> Reg:
@@ -173,9 +176,9 @@ def _tiles(module: Module) -> None:
 
 def _work(module: Module) -> None:
     """`memory` holds the context at its start, and the stack at its end."""
-    code = module.define("work", "void", ["ptr", "ptr", "i64", "i64"])
+    code = module.define("work", "void", ["i64", "ptr", "ptr", "i64"])
     code.attributes += ' noinline "frame-pointer"="all"'
-    job, context, size, thread = code.params
+    thread, job, context, size = code.params
     top = code.offset(context, "i8", size)
     for at, value in {
         Context.FUEL: word(TICKS_PER_POLL),
@@ -205,7 +208,7 @@ def _lead(module: Module) -> None:
     code = module.define("lead", "i64", ["ptr", "ptr", "i64"])
     job = code.params[0]
     thread = code.call("i64", "PyEval_SaveThread")
-    code.call("void", "work", *code.params, thread)
+    code.call("void", "work", thread, *code.params)
     deadline = code.op("add", _now(code), _WATCH_NANOSECONDS)
     with code.loop() as after:
         done = code.test("eq", _read(code, job, Job.DONE), field(code, job, Job.SIZE).get())

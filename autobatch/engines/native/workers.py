@@ -86,7 +86,7 @@ class _Pool:
             stack = self._stacks.pop() if usual else _Stack(task.stack_bytes)
         except IndexError:
             stack = _Stack(USUAL_STACK_BYTES)
-        done = runtime()[0 if leading else 1](task.address, stack.address, stack.size)
+        done = (runtime().lead if leading else runtime().work)(task.address, stack.address, stack.size)
         if usual:
             self._stacks.append(stack)
         return bool(done)
