@@ -1,0 +1,83 @@
+"""The native engine against jax.jit(jax.vmap(...)) of hand-written while_loop versions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import while_loop
+from timing import Table, command_line
+from workloads import scalar
+
+import autobatch
+
+
+def collatz(n):
+    def step(state):
+        n, steps = state
+        return jnp.where(n & 1 == 0, n >> 1, 3 * n + 1), steps + 1
+
+    return while_loop(lambda state: state[0] != 1, step, (n, 0))[1]
+
+
+def gcd(a, b):
+    return while_loop(lambda state: state[1] != 0, lambda state: (state[1], state[0] % state[1]), (a, b))[0]
+
+
+def mandelbrot(cr, ci):
+    def inside(state):
+        zr, zi, count = state
+        return (count < 256) & (zr * zr + zi * zi <= 4.0)
+
+    def step(state):
+        zr, zi, count = state
+        return zr * zr - zi * zi + cr, 2.0 * zr * zi + ci, count + 1
+
+    return while_loop(inside, step, (0.0, 0.0, 0))[2]
+
+
+def kepler(mean_anomaly, eccentricity):
+    def step(state):
+        angle, _, count = state
+        residual = angle - eccentricity * jnp.sin(angle) - mean_anomaly
+        change = residual / (1.0 - eccentricity * jnp.cos(angle))
+        return angle - change, change, count + 1
+
+    return while_loop(lambda s: (s[2] < 100) & (abs(s[1]) >= 1e-12), step, (jnp.pi, 1.0, 0))[0]
+
+
+def van_der_pol(mu, start):
+    def slope(x, v):
+        return v, mu * (1.0 - x * x) * v - x
+
+    def step(state):
+        t, h, x, v = state
+        h = jnp.minimum(h, 5.0 - t)
+        x1, v1 = slope(x, v)
+        x2, v2 = slope(x + 0.5 * h * x1, v + 0.5 * h * v1)
+        x3, v3 = slope(x + 0.75 * h * x2, v + 0.75 * h * v2)
+        xn = x + h * (2.0 * x1 + 3.0 * x2 + 4.0 * x3) / 9.0
+        vn = v + h * (2.0 * v1 + 3.0 * v2 + 4.0 * v3) / 9.0
+        x4, v4 = slope(xn, vn)
+        ex = h * (-5.0 * x1 + 6.0 * x2 + 8.0 * x3 - 9.0 * x4) / 72.0
+        ev = h * (-5.0 * v1 + 6.0 * v2 + 8.0 * v3 - 9.0 * v4) / 72.0
+        error = jnp.sqrt(ex * ex + ev * ev) / 1e-5 + 1e-12
+        t, x, v = (jnp.where(error <= 1.0, *pair) for pair in ((t + h, t), (xn, x), (vn, v)))
+        return t, h * jnp.clip(0.9 / jnp.sqrt(jnp.sqrt(error)), 0.2, 4.0), x, v
+
+    return while_loop(lambda state: state[0] < 5.0, step, (0.0, 0.01, start, 0.0))[2:]
+
+
+def main():
+    jax.config.update("jax_enable_x64", True)
+    options = command_line(__doc__, members=100_000)
+    table = Table("JAX", options.repeats)
+    for peer in (collatz, gcd, mandelbrot, kepler, van_der_pol):
+        if (name := peer.__name__) in (options.names or [name]):
+            function, make_args = scalar.CASES[name]
+            args = make_args(np.random.default_rng(0), options.members)
+            ours, theirs, placed = autobatch.batch(function), jax.jit(jax.vmap(peer)), jax.device_put(args)
+            table.add(name, lambda: ours(*args), lambda: jax.block_until_ready(theirs(*placed)))  # noqa: B023
+    table.close()
+
+
+if __name__ == "__main__":
+    main()

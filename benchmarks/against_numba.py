@@ -1,0 +1,57 @@
+"""The native engine against the same source under numba.njit, in a prange loop on all cores."""
+
+import types
+
+import numba
+import numpy as np
+from timing import Table, command_line
+from workloads import assorted, scalar
+
+import autobatch
+
+
+def jitted(module):
+    """The module's globals, with every function compiled by Numba."""
+    scope = dict(vars(module))
+    for name, value in vars(module).items():
+        if isinstance(value, types.FunctionType):
+            scope[name] = numba.njit(types.FunctionType(value.__code__, scope, name))
+    return scope
+
+
+def parallel_loop(function, args):
+    sample = function(*(x[0].item() for x in args))
+    dtypes = [type(x) for x in sample] if isinstance(sample, tuple) else [type(sample)]
+    inputs, outputs = ([f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", dtypes)))
+    scope = {"function": function, "prange": numba.prange}
+    exec(
+        f"def loop({', '.join(inputs + outputs)}):\n"
+        f"    for i in prange(len(a0)):\n"
+        f"        {', '.join(f'{x}[i]' for x in outputs)} = "
+        f"function({', '.join(f'{x}[i]' for x in inputs)})",
+        scope,
+    )
+    loop = numba.njit(parallel=True)(scope["loop"])
+
+    def run():
+        results = [np.empty(len(args[0]), dtype) for dtype in dtypes]
+        loop(*args, *results)
+        return results if len(results) > 1 else results[0]
+
+    return run
+
+
+def main():
+    options = command_line(__doc__, members=100_000)
+    for module in (scalar, assorted):
+        table, compiled = Table("Numba", options.repeats), jitted(module)
+        for name, (function, make_args) in module.CASES.items():
+            if name in (options.names or module.CASES):
+                args = make_args(np.random.default_rng(0), options.members)
+                ours = autobatch.batch(function)
+                table.add(name, lambda: ours(*args), parallel_loop(compiled[name], args))  # noqa: B023
+        table.close()
+
+
+if __name__ == "__main__":
+    main()

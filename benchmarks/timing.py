@@ -1,0 +1,52 @@
+"""Time two callables side by side, and report the ratios."""
+
+import argparse
+import statistics
+import time
+
+import numpy as np
+
+
+def command_line(description, members):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--members", type=int, default=members)
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("names", nargs="*", help="the programs to run; all by default")
+    return parser.parse_args()
+
+
+def best_times(runs, repeats):
+    """The least seconds that each of `runs` takes. They take turns, so drift hits all alike."""
+    best = [float("inf")] * len(runs)
+    for _ in range(3):
+        for at, run in enumerate(runs):
+            # Lets the last contender's threads stop spinning.
+            time.sleep(0.05)
+            for _ in range(-(-repeats // 3) + 1):
+                started = time.perf_counter()
+                run()
+                best[at] = min(best[at], time.perf_counter() - started)
+    return best
+
+
+class Table:
+    """Prints a Markdown row for each program, once both sides agree on its results."""
+
+    def __init__(self, peer, repeats):
+        self._ratios, self._repeats = [], repeats
+        print(f"\n| Program | autobatch (ms) | {peer} (ms) | Ratio |\n| --- | ---: | ---: | ---: |")
+
+    def add(self, name, ours, theirs):
+        mine, other = (np.array(run(), float) for run in (ours, theirs))
+        # A last-place difference in a library function can send a rare member another way.
+        agreement = np.isclose(mine, other, rtol=1e-6, atol=1e-7).mean()
+        if agreement < 0.999:
+            raise SystemExit(f"{name}: only {agreement:.2%} of the results agree")
+        mine, other = best_times((ours, theirs), self._repeats)
+        self._ratios.append(other / mine)
+        print(f"| {name} | {mine * 1e3:.3g} | {other * 1e3:.3g} | {other / mine:.1f} |", flush=True)
+
+    def close(self):
+        if self._ratios:
+            mean = statistics.geometric_mean(self._ratios)
+            print(f"\nGeometric mean {mean:.2f}, worst {min(self._ratios):.2f}")
