@@ -19,7 +19,9 @@ def collatz(n):
 
 
 def gcd(a, b):
-    return while_loop(lambda state: state[1] != 0, lambda state: (state[1], state[0] % state[1]), (a, b))[0]
+    return while_loop(
+        lambda state: state[1] != 0, lambda state: (state[1], state[0] % state[1]), (a, b)
+    )[0]
 
 
 def mandelbrot(cr, ci):
@@ -74,7 +76,11 @@ def main():
         if (name := peer.__name__) in (options.names or [name]):
             function, make_args = scalar.CASES[name]
             args = make_args(np.random.default_rng(0), options.members)
-            ours, theirs, placed = autobatch.batch(function), jax.jit(jax.vmap(peer)), jax.device_put(args)
+            ours, theirs, placed = (
+                autobatch.batch(function),
+                jax.jit(jax.vmap(peer)),
+                jax.device_put(args),
+            )
             table.add(name, lambda: ours(*args), lambda: jax.block_until_ready(theirs(*placed)))  # noqa: B023
     table.close()
 

@@ -22,7 +22,9 @@ def jitted(module):
 def parallel_loop(function, args):
     sample = function(*(x[0].item() for x in args))
     dtypes = [type(x) for x in sample] if isinstance(sample, tuple) else [type(sample)]
-    inputs, outputs = ([f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", dtypes)))
+    inputs, outputs = (
+        [f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", dtypes))
+    )
     scope = {"function": function, "prange": numba.prange}
     exec(
         f"def loop({', '.join(inputs + outputs)}):\n"

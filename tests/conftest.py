@@ -6,6 +6,12 @@ import autobatch
 from autobatch.engines.native.target import available_targets
 
 
+@pytest.fixture(autouse=True)
+def always_packed(monkeypatch):
+    """Batches in tests are too small to earn a large program its packed form."""
+    monkeypatch.setattr("autobatch.engines.native.engine._FREE_SECONDS", 1e9)
+
+
 @pytest.fixture(params=list(available_targets()))
 def target(request, monkeypatch):
     """Each form of native code that this processor runs."""

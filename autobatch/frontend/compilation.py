@@ -1,14 +1,12 @@
 """The compiled programs of one function, by signature."""
 
-import os
-import threading
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 from autobatch.backends import NumpyBackend
-from autobatch.engines import Engine, MaskedEngine, NativeEngine
+from autobatch.engines import COMPILING, Engine, MaskedEngine, NativeEngine
 from autobatch.frontend.arguments import Arguments
 from autobatch.frontend.options import Options
 from autobatch.instructions import Array
@@ -16,11 +14,6 @@ from autobatch.tracing import Traced, trace
 from autobatch.type_inference import NumberType, Static, Structure, Type
 
 _MOST_PROGRAMS = 64
-# One compilation at a time, and none while the process forks.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Cache:
         key: Any = (arguments.signature, masked and (options.backend or NumpyBackend()))
         if (found := self._current(key)) is not None:
             return found
-        with _lock:
+        with COMPILING:
             if (found := self._current(key)) is None:
                 traced = trace(self._function, *arguments.described())
                 program = traced.program

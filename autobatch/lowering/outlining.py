@@ -4,7 +4,7 @@ The native engine packs members together at each call, so whatever is a function
 full vectors. A loop becomes a function that calls itself in tail position.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from autobatch.instructions import (
@@ -24,7 +24,14 @@ from autobatch.instructions import (
     Undefined,
     Var,
 )
-from autobatch.instructions.flow import Flow, ordered, unused_name, with_blocks, with_functions
+from autobatch.instructions.flow import (
+    Flow,
+    call_cycles,
+    ordered,
+    unused_name,
+    with_blocks,
+    with_functions,
+)
 from autobatch.instructions.traversal import (
     clone,
     cost,
@@ -36,6 +43,7 @@ from autobatch.instructions.traversal import (
     tail_call,
 )
 from autobatch.lowering.alternatives import Alternatives
+from autobatch.lowering.blocks import tidy
 
 # Packing a value away and back costs about this many simple instructions.
 _PACKING_COST = 10
@@ -67,6 +75,50 @@ def tail_calling(
 
 
 def outline_loops(program: Program) -> Program:
+    return _outline_all(program, "loop", lambda function, flow: flow.loops.values())
+
+
+def outline_costly_branches(program: Program) -> Program:
+    """Outline what only some members run, where that saves more than packing costs."""
+    cycles = call_cycles(program)
+
+    def regions(function: Function, flow: Flow) -> Iterator[set[Label]]:
+        for root in _costly_roots(function, flow, cycles.get(function.name, ())):
+            yield {label for label in flow.blocks if flow.dominators.dominates(root, label)}
+
+    return _outline_all(program, "branch", regions)
+
+
+def _costly_roots(function: Function, flow: Flow, cycle: Container[str]) -> list[Label]:
+    """The blocks to outline, each with all that it dominates. Outer ones come first."""
+    looping = any(
+        (x := tail_call(block)) and x.callee == function.name for block in function.blocks
+    )
+    # A call also moves a loop's variables out of registers.
+    overhead = _LEAST_OUTLINED_COST + _PACKING_COST * (len(function.params) if looping else 0)
+    weight = {block.label: cost([block]) + len(block.params) + 1 for block in function.blocks}
+    recursing = {
+        block.label
+        for block in function.blocks
+        if any(isinstance(x, Call) and x.callee in cycle for x in block.body)
+    }
+    roots = []
+    for block in reversed(function.blocks[1:]):
+        label, parent = block.label, flow.dominators.parent[block.label]
+        packing = overhead + _PACKING_COST * (len(flow.live_in[label]) + 1)
+        if label in recursing:
+            recursing.add(parent)
+        elif flow.predecessors[label] == [parent] and weight[label] >= packing:
+            roots.append(label)
+            weight[label] = packing // 3
+        weight[parent] += weight[label]
+    return roots[::-1]
+
+
+def _outline_all(
+    program: Program, kind: str, regions: Callable[[Function, Flow], Iterable[set[Label]]]
+) -> Program:
+    """Outline each function's outermost regions, and then those within them."""
     functions = dict(program.functions)
     waiting = list(functions)
     while waiting:
@@ -74,52 +126,67 @@ def outline_loops(program: Program) -> Program:
         flow = Flow(function)
         blocks = dict(flow.blocks)
         moved: set[Label] = set()
-        for header, members in flow.loops.items():
-            if header not in moved:
+        for members in regions(function, flow):
+            if moved.isdisjoint(members):
                 moved |= members
-                name = unused_name(f"{function.name}.loop", functions)
-                functions[name], stand_ins = _outline_loop(flow, members, name)
+                name = unused_name(f"{function.name.removesuffix(f'.{kind}')}.{kind}", functions)
+                functions[name], stand_ins = _outline(flow, members, name)
                 blocks |= {block.label: block for block in stand_ins}
                 waiting.append(name)
         functions[function.name] = with_blocks(function, blocks.values())
     return with_functions(program, functions.values())
 
 
-def _outline_loop(flow: Flow, members: set[Label], name: str) -> tuple[Function, list[Block]]:
-    """The loop's function, and the blocks that call it in place of its header."""
+def _outline(flow: Flow, members: set[Label], name: str) -> tuple[Function, list[Block]]:
+    """The function for a region with one way in, and the blocks that call it in its place."""
     blocks = [block for label, block in flow.blocks.items() if label in members]
     header, inside = blocks[0], defined_in(blocks)
 
-    def destination(jump: Jump) -> tuple[Label | None, tuple[Operand, ...]]:
+    def destination(end: Jump | Return) -> tuple[Label | None, tuple[Operand, ...]]:
         """Where an exit leads, or `None` if to a return, and the values that it takes along."""
-        target = flow.blocks[jump.target]
-        if not target.body and isinstance(end := target.terminator, Return):
-            return None, rename(end, dict(zip(target.params, jump.args, strict=True))).values
-        return jump.target, jump.args
+        if isinstance(end, Return):
+            return None, end.values
+        target = flow.blocks[end.target]
+        if not target.body and isinstance(target.terminator, Return):
+            return destination(
+                rename(target.terminator, dict(zip(target.params, end.args, strict=True)))
+            )
+        return end.target, end.args
 
     leaving = [j for block in blocks for j in jumps(block.terminator) if j.target not in members]
-    exits = dict(map(destination, leaving))
+    returns = [block.terminator for block in blocks if isinstance(block.terminator, Return)]
+    exits = dict([*map(destination, leaving), *map(destination, returns)])
     outcome = Alternatives(list(exits.values()))
     live = {x for target in exits if target for x in flow.live_in[target]}
     # Values that later blocks read directly are returned too, and keep their variables.
     lasting = tuple(var for var in inside if var in live)
     results = (*outcome.variables, *lasting)
     types = [var.type for var in results]
-
     stubs: list[Block] = []
     again = Label()
 
-    def redirect(jump: Jump) -> Jump:
-        if jump.target in members:
-            return Jump(again, jump.args) if jump.target is header.label else jump
-        target, values = destination(jump)
+    def leave(end: Jump | Return) -> Jump:
+        target, values = destination(end)
         needed = flow.live_in[target] if target else ()
         kept = (var if var in needed else Undefined(var.type) for var in lasting)
         packed = outcome.pack(list(exits).index(target), values)
         stubs.append(Block(Label(), (), (), Return((*packed, *kept))))
         return Jump(stubs[-1].label)
 
-    body = [replace(block, terminator=map_jumps(block.terminator, redirect)) for block in blocks]
+    def redirect(jump: Jump) -> Jump:
+        if jump.target is header.label:
+            return Jump(again, jump.args)
+        return jump if jump.target in members else leave(jump)
+
+    body = [
+        replace(
+            x,
+            terminator=leave(end)
+            if isinstance(end := x.terminator, Return)
+            else map_jumps(end, redirect),
+        )
+        for x in blocks
+    ]
     free = free_variables(body + stubs)
     carried, params = (tuple(Var(x.type, x.name) for x in header.params) for _ in range(2))
     stubs.append(tail_calling(again, carried, name, (*carried, *free), types))
@@ -128,42 +195,6 @@ def _outline_loop(flow: Flow, members: set[Label], name: str) -> tuple[Function,
         Jump(target, outcome.unpack(at)) if target else Return(outcome.unpack(at))
         for at, target in enumerate(exits)
     ]
-    never = Fail(Failure(AssertionError, "an endless loop ended", NOWHERE, limit=True))
+    never = Fail(Failure(AssertionError, "code with no way out was left", NOWHERE, limit=True))
     stand_ins = outcome.dispatch(Block(header.label, params, (call,), never), ends)
-    return closed(name, body + stubs, free, types), stand_ins
-
-
-def outline_costly_branches(program: Program) -> Program:
-    """Outline each block that only some members run, if that saves more than packing costs."""
-    functions = dict(program.functions)
-    for function in program.functions.values():
-        flow = Flow(function)
-        repeats = [
-            x.label for x in function.blocks if (c := tail_call(x)) and c.callee == function.name
-        ]
-        ends = repeats or [x.label for x in function.blocks if isinstance(x.terminator, Return)]
-        blocks = []
-        for block in function.blocks:
-            usual = all(flow.dominators.dominates(block.label, end) for end in ends)
-            count = next(
-                (at for at, x in enumerate(block.body) if isinstance(x, Call)), len(block.body)
-            )
-            part = Block(Label(), (), block.body[:count], Return(()))
-            if not usual and cost([part]) >= _LEAST_OUTLINED_COST:
-                rest = replace(block, body=block.body[count:])
-                later = {
-                    *read_in([rest]),
-                    *(x for s in flow.successors[block.label] for x in flow.live_in[s]),
-                }
-                results = tuple(var for var in defined_in([part]) if var in later)
-                part = replace(part, terminator=Return(results))
-                free = free_variables([part])
-                # A call also moves a loop's variables out of registers.
-                moved = len(free) + len(results) + (len(function.params) if repeats else 0)
-                if cost([part]) >= _LEAST_OUTLINED_COST + _PACKING_COST * moved:
-                    name = unused_name(f"{function.name}.branch", functions)
-                    functions[name] = closed(name, [part], free, [x.type for x in results])
-                    block = replace(rest, body=(Call(results, name, free, NOWHERE), *rest.body))
-            blocks.append(block)
-        functions[function.name] = replace(function, blocks=tuple(blocks))
-    return with_functions(program, functions.values())
+    return tidy(closed(name, body + stubs, free, types)), stand_ins

@@ -46,6 +46,7 @@ PACKING_PASSES: list[Pass] = [
     peel_base_cases,
     simplify,
     outline_costly_branches,
+    simplify,
 ]
 
 

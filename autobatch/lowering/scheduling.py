@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from autobatch.instructions import Apply, Call, Operand, Var
 from autobatch.instructions.traversal import reads, writes
 from autobatch.lowering.predication import Kernel, Masked
+from autobatch.primops import core
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,15 +21,30 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Segment:
-    """Work on every row, and then one call to each function for all the rows at its sites."""
+    """Work on every row, and then one call to each function for all the rows at its sites.
 
+    The steps in `repeated` belong to earlier segments, and come before anything else.
+    """
+
+    repeated: list[Masked]
     body: list[Masked]
     calls: dict[str, list[Site]]
+
+    @property
+    def sites(self) -> list[Site]:
+        return [site for sites in self.calls.values() for site in sites]
+
+    def operands(self, previous: "Segment", kernel: Kernel) -> list[Operand]:
+        """All that it reads, each once, from taking in the results of `previous` on."""
+        read = [site.mask for site in previous.sites + self.sites]
+        read += [x for site in self.sites for x in site.call.args]
+        read += [x for step in self.body for x in (step.mask, *reads(step.instruction))]
+        return list(dict.fromkeys([*read, *(() if self.calls else kernel.outputs)]))
 
 
 def segments(kernel: Kernel) -> list[Segment]:
     """The last segment has no calls."""
-    found = [Segment([], {})]
+    found = [Segment([], [], {})]
     ready: dict[Operand, int] = {}
     for step in kernel.body:
         instruction = step.instruction
@@ -36,10 +52,29 @@ def segments(kernel: Kernel) -> list[Segment]:
         if isinstance(instruction, Call):
             found[at].calls.setdefault(instruction.callee, []).append(Site(instruction, step.mask))
             if (at := at + 1) == len(found):
-                found.append(Segment([], {}))
+                found.append(Segment([], [], {}))
         else:
             found[at].body.append(step)
         ready.update(dict.fromkeys(writes(instruction), at))
+    return _recomputing(kernel, found)
+
+
+def _recomputing(kernel: Kernel, plain: list[Segment]) -> list[Segment]:
+    """Repeat a step in each segment that needs it, where that is cheaper than saving its result."""
+    params = set(kernel.params)
+    cheap: dict[Operand, Masked] = {
+        x.result: step
+        for step in kernel.body
+        if isinstance(x := step.instruction, Apply) and x.op.cost == 1 and not step.skippable
+        if x.op is core.invert or all(a in params or not isinstance(a, Var) for a in x.args)
+    }
+    found = []
+    for at, segment in enumerate(plain):
+        made = {x for step in segment.body for x in writes(step.instruction)}
+        needed = set(segment.operands(plain[at - 1], kernel)) - made
+        needed.update(*(reads(cheap[x].instruction) for x in needed & cheap.keys()))
+        again = [step for x, step in cheap.items() if x in needed]
+        found.append(Segment(again, segment.body, segment.calls))
     return found
 
 

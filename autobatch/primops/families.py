@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from autobatch.instructions import BOOL, INT, DType, Family, Shape
 
 
@@ -29,7 +31,7 @@ def alike(kinds: str, arity: int, result: DType | None = None) -> Callable[..., 
     """The rule for `arity` operands of one dtype, whose kind is among `kinds`."""
 
     def rule(*given: DType) -> DType:
-        dtypes = given[:arity]
+        dtypes = [x for x in given if isinstance(x, np.dtype)]
         if len(dtypes) != arity or len(set(dtypes)) != 1 or dtypes[0].kind not in kinds:
             found = ", ".join(map(str, dtypes))
             raise TypeError(f"expected {arity} operands of one dtype of kind {kinds}, not {found}")

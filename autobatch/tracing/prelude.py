@@ -318,11 +318,13 @@ def fsum(items: Any, /) -> float:
     rising = falling = False
     for item in tuple(items):
         x = float(item)
-        if not math.isfinite(x):
+        finite = math.isfinite(x)
+        if not finite:
             rising, falling = rising or x > 0, falling or x < 0
             special, x = special + x, 0.0
         kept: tuple[float, ...] = ()
         for part in parts:
+            part = part if finite else 0.0
             high = x + part
             share = high - x
             kept, x = (*kept, (x - (high - share)) + (part - share)), high

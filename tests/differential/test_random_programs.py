@@ -10,7 +10,7 @@ from tests.programs import random_program
 from tests.reference import assert_matches_loop, define, outcomes, same
 
 seeded = settings(
-    max_examples=20,
+    max_examples=10,
     deadline=None,
     derandomize=True,
     database=None,

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from autobatch.backends import Backend
+from autobatch.engines.interface import Outcome
 from autobatch.engines.masked.machine import BURST, Machine, failure_codes
-from autobatch.engines.outcome import Outcome
 from autobatch.instructions import Array, Program
 from autobatch.lowering import add_batch_dimension, allocate_stacks, common_passes, run_passes
 

@@ -23,7 +23,7 @@ def small_to_float(lanes: Lanes, n: Reg) -> Reg:
 
 
 def small_to_integer(lanes: Lanes, x: Reg) -> Reg:
-    """Convert a whole float64 that is below 2**51 in size."""
+    """Convert a float64 that is below 2**51 in size, rounding it either way."""
     if _converts_natively(lanes):
         return to_integer(lanes, x)
     return lanes.op(

@@ -40,7 +40,8 @@ def floor_division(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
         with code.when(lanes.any(lanes.op("and", mask, _beyond(lanes, a, core.SMALL_INTEGERS)))):
             # An estimate, a little low so that it fits, leaves a rest of the divisor's size.
             scale = lanes.op("fdiv", lanes.like(divisor_float, 1 - 2.0**-40), divisor_float)
-            whole.set(estimate := to_integer(lanes, lanes.op("fmul", to_float(lanes, a), scale)))
+            convert = small_to_integer if divisor and 2**13 <= divisor < 2**63 else to_integer
+            whole.set(estimate := convert(lanes, lanes.op("fmul", to_float(lanes, a), scale)))
             rest.set(lanes.op("sub", a, lanes.op("mul", estimate, b)))
     dividend = small_to_float(lanes, rest.get())
     if divisor is not None and 0 < divisor < core.SMALL_INTEGERS // 2:
@@ -111,11 +112,15 @@ def _rounded_once(caller: Code, first: Reg, second: Reg) -> Reg:
             code.end(f"ret {rough}")
         sizes = [code.call("i64", "llvm.abs.i64", n, Reg("i1", "false")) for n in code.params]
         shifts = [code.call("i64", "llvm.ctlz.i64", n, YES) for n in sizes]
-        a, b = (code.op("lshr", code.op("shl", n, s), 1) for n, s in zip(sizes, shifts, strict=True))
+        a, b = (
+            code.op("lshr", code.op("shl", n, s), 1) for n, s in zip(sizes, shifts, strict=True)
+        )
         rest, bits = code.variable(a), code.variable(word(0))
         with code.count(word(63)):
             fits = code.test("uge", rest.get(), b)
-            bits.set(code.op("or", code.op("shl", bits.get(), 1), code.convert("zext", fits, "i64")))
+            bits.set(
+                code.op("or", code.op("shl", bits.get(), 1), code.convert("zext", fits, "i64"))
+            )
             rest.set(code.op("shl", code.op("sub", rest.get(), code.select(fits, b, word(0))), 1))
         # A last bit for whatever is left keeps the conversion from seeing a false tie.
         inexact = code.convert("zext", code.test("ne", rest.get(), 0), "i64")

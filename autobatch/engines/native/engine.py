@@ -1,62 +1,49 @@
-"""Compile a program to machine code, and run it over a batch."""
+"""Run a compiled program over a batch: choose its form, its tiles and its threads."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from autobatch.engines.native.assembly import Module
-from autobatch.engines.native.jit import compile_module, link
+from autobatch.engines.interface import Outcome
+from autobatch.engines.native.forms import Forms
 from autobatch.engines.native.layout import (
-    BYTES_PER_TICK,
     CODE_BITS,
     NO_FAILURE,
     PACKED_STACK_BYTES,
     Job,
 )
-from autobatch.engines.native.loops import PackedLoop
-from autobatch.engines.native.operations import OPERATIONS, SCALAR_OPERATIONS
-from autobatch.engines.native.packed import MOST_PACKETS, MOST_ROWS, PackedFunction
-from autobatch.engines.native.runtime import STACK_MARGIN_BYTES, runtime
-from autobatch.engines.native.scalar import Unit, scalar_module, ticks
-from autobatch.engines.native.target import current_target
-from autobatch.engines.native.workers import POOL, thread_count
-from autobatch.engines.outcome import Outcome
-from autobatch.instructions import FALSE, Array, Program
-from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
-from autobatch.lowering.predication import predicate
-from autobatch.lowering.scheduling import varying_values
-from autobatch.primops import PRIMOPS
+from autobatch.engines.native.packed import MOST_PACKETS, MOST_ROWS
+from autobatch.engines.native.runtime import STACK_MARGIN_BYTES
+from autobatch.engines.native.workers import POOL, Task, address, thread_count
+from autobatch.instructions import Array, Program
 
 _MOST_STACK_BYTES = 256 << 20
 # A job that is expected to take less than this is not worth waking a thread for.
 _SHARED_SECONDS = 60e-6
+_TILES_EACH = 4
+_TILE_SECONDS = 10e-6
+# The two forms race on this fraction of a batch, if that is enough members to tell.
+_RACE_SHARE, _FEWEST_RACED = 16, 256
+# They race again once this many times the cost of the race has been spent on calls.
+_RACE_INTERVAL = 200
+# A short race understates the packed form, whose queues grow with the tile.
+_PACKED_HANDICAP = 1.05
+# Compiling the packed form may take this long, and this many times the scalar form's work.
+_FREE_SECONDS, _PACKING_SHARE = 0.5, 20
 
 
 class NativeEngine:
+    """Runs whichever of the two forms is faster. They give the same bits."""
+
     def __init__(self, program: Program) -> None:
-        target = current_target()
-        self.lowered = program = run_passes(
-            program, [*common_passes(SCALAR_OPERATIONS), *PACKING_PASSES]
-        )
-        expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
-        kernels = {
-            name: predicate(function, expanded) for name, function in program.functions.items()
-        }
-        unit = Unit(program, target, varying_values(kernels, program.entry))
-        packed = Module()
-        for kernel in kernels.values():
-            (PackedFunction if kernel.again == FALSE else PackedLoop)(unit, packed, kernel).emit()
-        unit.define_tile(packed, "packed")
-        objects = [compile_module(target, scalar_module(unit), optimise=True), compile_module(target, packed, optimise=False)]
-        forms = ("scalar_tile", "packed_tile")
-        self._library = link(objects, runtime().exports, forms)
-        self._forms = [self._library[form] for form in forms]
-        self._failures = list(unit.codes)
-        self._group = MOST_PACKETS * target.width
-        recursive = [f for name, f in program.functions.items() if unit.cycles[name]]
-        self._frame_bytes = BYTES_PER_TICK * sum(map(ticks, recursive))
-        self._seconds_each = float("inf")
+        self._forms = Forms(program)
+        self._seconds_each = math.inf
+        self._packed, self._seconds_to_race = True, 0.0
+        # A large program gets its packed form only once that may repay the time to compile it.
+        self._seconds_to_pack = (self._forms.packing_seconds - _FREE_SECONDS) / _PACKING_SHARE
 
     def run(
         self,
@@ -66,36 +53,72 @@ class NativeEngine:
         max_stack_depth: int,
         keep_going: bool,
     ) -> Outcome:
-        results = [np.empty(size, x.dtype) for x in self.lowered.main.result_types]
+        forms = self._forms
+        results = [np.empty(size, x.dtype) for x in forms.program.main.result_types]
         codes = np.zeros(size, np.int32) if keep_going else None
-        threads = thread_count() if size * self._seconds_each > _SHARED_SECONDS else 1
-        share = -(-size // (4 * threads if threads > 1 else 1))
-        tile = min(MOST_ROWS, share if share < self._group else share + -share % self._group)
-        words = [
-            0,
-            0,
-            size,
-            tile,
-            NO_FAILURE,
-            0 if codes is None else codes.ctypes.data,
-            *self._forms,
-            len(shared) + 1,
-        ]
-        words += [
-            x.ctypes.data if x.ndim else int.from_bytes(x.tobytes(), "little", signed=True)
-            for x in shared
-        ]
-        words += [max_stack_depth, *(x.ctypes.data for x in (*batched, *results))]
-        job = np.array(words, np.int64)
-        stack = (
-            STACK_MARGIN_BYTES
-            + PACKED_STACK_BYTES
-            + min(_MOST_STACK_BYTES, max_stack_depth * self._frame_bytes)
+        words = [0, 0, 0, 0, NO_FAILURE, 0 if codes is None else address(codes), forms.scalar, 0]
+        words += [len(shared) + 1, *map(_as_word, shared), max_stack_depth]
+        words += map(address, (*batched, *results))
+        frames = min(_MOST_STACK_BYTES, max_stack_depth * forms.frame_bytes)
+        task = partial(
+            Task,
+            STACK_MARGIN_BYTES + PACKED_STACK_BYTES + frames,
+            (self, batched, shared, results, codes),
         )
+        if not forms.packed:
+            self._consider_packing(task, words, size)
+        if forms.packed and self._seconds_to_race <= 0 and size >= _RACE_SHARE * _FEWEST_RACED:
+            self._race(task, words, min(size // _RACE_SHARE, MOST_ROWS))
+        threads = thread_count() if size * self._seconds_each > _SHARED_SECONDS else 1
+        seconds, first = self._time(task, words, size, threads, self._packed)
+        self._seconds_each = seconds * threads / size
+        self._seconds_to_race -= seconds
+        self._seconds_to_pack -= seconds
+        if first != NO_FAILURE:
+            return Outcome(results, forms.failures, first=divmod(first, 1 << CODE_BITS))
+        return Outcome(results, forms.failures, codes)
+
+    def _consider_packing(
+        self, task: Callable[[list[int]], Task], words: list[int], size: int
+    ) -> None:
+        ahead = 0.0
+        if self._seconds_to_pack > 0 and (sample := min(size // _RACE_SHARE, _FEWEST_RACED)):
+            ahead = self._time(task, words, sample, 1, packed=False)[0] * size / sample
+        if ahead >= self._seconds_to_pack:
+            self._forms.compile_packed()
+
+    def _race(self, task: Callable[[list[int]], Task], words: list[int], size: int) -> None:
+        """Time both forms on the first members."""
+        # The first run warms the caches and touches the memory.
+        _, scalar, packed = (self._time(task, words, size, 1, x)[0] for x in (True, False, True))
+        self._packed = packed < scalar * _PACKED_HANDICAP
+        self._seconds_to_race = _RACE_INTERVAL * (scalar + 2 * packed)
+
+    def _time(
+        self,
+        task: Callable[[list[int]], Task],
+        words: list[int],
+        size: int,
+        threads: int,
+        packed: bool,
+    ) -> tuple[float, int]:
+        """Run the first `size` members. Gives the seconds taken, and the first failure."""
+        share = -(-size // (_TILES_EACH * threads)) if threads > 1 else size
+        if share > (group := MOST_PACKETS * self._forms.target.width):
+            # Cheap members come in long tiles, so that handing tiles out costs little.
+            cheap = int(_TILE_SECONDS / (self._seconds_each + 1e-12))
+            share = min(share, max(MOST_ROWS, cheap))
+            share += -share % group
+        words[Job.SIZE], words[Job.TILE] = size, share
+        words[Job.RUN_PACKED] = self._forms.packed if packed else 0
+        job = task(words)
         started = time.perf_counter()
-        threads = min(threads, -(-size // tile))
-        POOL.run(job, threads, stack + -stack % 4096, (self, batched, shared, results, codes))
-        self._seconds_each = (time.perf_counter() - started) * threads / size
-        if (first := int(job[Job.FIRST_FAILURE])) != NO_FAILURE:
-            return Outcome(results, self._failures, first=divmod(first, 1 << CODE_BITS))
-        return Outcome(results, self._failures, codes)
+        POOL.run(job, min(threads, -(-size // share)))
+        return time.perf_counter() - started, job.words[Job.FIRST_FAILURE]
+
+
+def _as_word(shared: Array) -> int:
+    """An array's address, or a scalar's own bits."""
+    return (
+        address(shared) if shared.ndim else int.from_bytes(shared.tobytes(), "little", signed=True)
+    )

@@ -40,7 +40,9 @@ def compile_module(target: Target, module: Module, optimise: bool) -> bytes:
     ):
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
-        passes = builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+        passes = (
+            builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
+        )
         with passes:
             passes.add_sroa_pass()
             passes.run(parsed, builder)

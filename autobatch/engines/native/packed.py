@@ -132,13 +132,12 @@ class PackedFunction:
 
     def _inputs(self, at: int, segment: Segment) -> list[Var]:
         """The varying values that a segment reads from its parameters or earlier segments."""
-        returning = [site for queue in self._queues[at - 1] for site in queue.sites]
-        leaving = [site for sites in segment.calls.values() for site in sites]
-        read = [site.mask for site in returning + leaving]
-        read += [x for site in leaving for x in site.call.args]
-        read += [x for step in segment.body for x in (step.mask, *reads(step.instruction))]
-        read += () if leaving else self.kernel.outputs
-        made = {*self._made(at, segment)}
+        read = segment.operands(self.segments[at - 1], self.kernel)
+        read += [x for step in segment.repeated for x in reads(step.instruction)]
+        made = {
+            *self._made(at, segment),
+            *(x for step in segment.repeated for x in writes(step.instruction)),
+        }
         return [
             x
             for x in dict.fromkeys(read)
@@ -163,12 +162,13 @@ class PackedFunction:
                 packets = Packets(lanes, self.scalars, self.unit.varying, active)
                 for x in self._inputs(at, segment):
                     packets.values[x] = [self._load(packets, x, row)]
+                packets.run(segment.repeated, self.stop)
                 for queue, position in taken:
                     self._collect(packets, queue, position, row)
                 packets.run(segment.body, self.stop)
                 for x in self._made(at, segment):
                     if x in self.homes:
-                        lanes.store(packets.read(x)[0], self.homes[x], row, x.type.dtype)
+                        self._save(packets.read(x)[0], x, row)
                 for queue, position in filled:
                     self._enqueue(packets, queue, position, row)
                 if not filled:
@@ -177,8 +177,17 @@ class PackedFunction:
                 self._call(queue, count if queue.dense else position.get())
 
     def _load(self, packets: Packets, x: Var, row: Reg) -> Reg:
-        only = packets.active[0] if self._exact and x in self.kernel.params else None
-        return self.lanes.load(self.homes[x], row, x.type.dtype, only)
+        if x in self.kernel.params:
+            only = packets.active[0] if self._exact else None
+            return self.lanes.load(self.homes[x], row, x.type.dtype, only)
+        return self.code.load(self.lanes.type(x.type.dtype), self._saved_at(x, row))
+
+    def _save(self, value: Reg, x: Var, row: Reg) -> None:
+        """Only this function reads it back, so a packet is stored just as it is in a register."""
+        self.code.store(value, self._saved_at(x, row))
+
+    def _saved_at(self, x: Var, row: Reg) -> Reg:
+        return self.code.offset(self.homes[x], self.lanes.element(x.type.dtype), row)
 
     def _store(self, packets: Packets, x: Operand, column: Reg, row: Reg) -> None:
         only = packets.active[0] if self._exact else None

@@ -53,7 +53,8 @@ class Packing:
         if lanes.target.form == "avx512":
             whole = lanes.convert("zext", whole, "i64" if bits == "i64" else "i32")
             name = f"llvm.x86.avx512.mask.{direction}.{mangled(whole.type)}"
-            moved = code.call(whole.type, name, whole, lanes.like(whole, 0), self._mask)
+            # Zeroing the other lanes would make Zen wait for the register's last value.
+            moved = code.call(whole.type, name, whole, whole, self._mask)
         else:
             halves = code.convert("bitcast", lanes.convert("zext", whole, "i64"), "<8 x i32>")
             code.module.declarations[direction] = _TABLES[direction]

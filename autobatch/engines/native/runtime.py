@@ -50,7 +50,9 @@ class Runtime:
         self.exports = {"autobatch_poll": library["autobatch_poll"]}
         words = [ctypes.c_int64] * 3
         self.lead = ctypes.PYFUNCTYPE(ctypes.c_int64, *words)(library["lead"])
-        self.work = functools.partial(ctypes.CFUNCTYPE(None, ctypes.c_int64, *words)(library["work"]), 0)
+        self.work = functools.partial(
+            ctypes.CFUNCTYPE(None, ctypes.c_int64, *words)(library["work"]), 0
+        )
 
 
 runtime = functools.cache(Runtime)

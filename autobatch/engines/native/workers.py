@@ -1,8 +1,12 @@
 """The threads that share a job's tiles, and the memory that each uses as its stack."""
 
+import ctypes
 import mmap
 import os
 import threading
+from array import array
+from collections.abc import Callable
+from contextlib import suppress
 from queue import SimpleQueue
 
 import numpy as np
@@ -12,7 +16,9 @@ from autobatch.engines.native.runtime import runtime
 from autobatch.instructions import Array
 
 # Stacks of this size are kept for later calls. Only the pages that are used take memory.
-USUAL_STACK_BYTES = 64 << 20
+_USUAL_STACK_BYTES = 128 << 20
+_HEADER_BYTES = object.__basicsize__
+_read_word = ctypes.c_int64.from_address
 
 
 def thread_count() -> int:
@@ -24,72 +30,76 @@ def thread_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def address(data: Array) -> int:
+    """Where an array's data starts.
+
+    That is the first field of NumPy's C structure, and reading it there takes a tenth of the
+    time of `data.ctypes.data`.
+    """
+    return _read_word(id(data) + _HEADER_BYTES).value
+
+
 class _Stack:
     def __init__(self, size: int) -> None:
-        self.size = size
-        self._memory = np.frombuffer(mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), np.uint8)
-        self.address = self._memory.ctypes.data
+        self.size = size + -size % mmap.PAGESIZE
+        self._memory = np.frombuffer(mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE), np.uint8)
+        self.address = address(self._memory)
 
 
-class _Task:
-    """A job, and the objects that must live for as long as any thread may work on it."""
+class Task:
+    """A job's words, and the objects that must live for as long as any thread may work on it."""
 
-    def __init__(self, job: Array, stack_bytes: int, owned: object) -> None:
-        self.job, self.address, self.stack_bytes, self.owned = (
-            job,
-            job.ctypes.data,
-            stack_bytes,
-            owned,
-        )
+    def __init__(self, stack_bytes: int, owned: object, words: list[int]) -> None:
+        self.stack_bytes, self._owned, self.words = stack_bytes, owned, array("q", words)
         self.left: SimpleQueue[None] = SimpleQueue()
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
 
-    def reset(self) -> None:
-        self._tasks: SimpleQueue[_Task] = SimpleQueue()
+    def _reset(self) -> None:
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._stacks: list[_Stack] = []
 
-    def run(self, job: Array, threads: int, stack_bytes: int, owned: object) -> None:
-        """Work on `job` with up to `threads` threads, this one among them, until it is done."""
-        task = _Task(job, stack_bytes, owned)
+    def run(self, task: Task, threads: int) -> None:
+        """Work on `task` with up to `threads` threads, this one among them, until it is done."""
         while len(self._threads) < threads - 1:
             self._threads.append(
-                thread := threading.Thread(target=self._serve, name="autobatch", daemon=True)
+                threading.Thread(target=self._serve, name="autobatch", daemon=True)
             )
-            thread.start()
+            self._threads[-1].start()
         try:
             for _ in range(threads - 1):
                 self._tasks.put(task)
-            if not self._work(task, leading=True):
-                while job[Job.DONE] < job[Job.SIZE]:
+            if not self._work(task, runtime().lead):
+                while task.words[Job.DONE] < task.words[Job.SIZE]:
                     task.left.get()
         except BaseException:
-            job[Job.FIRST_FAILURE] = -1
+            task.words[Job.FIRST_FAILURE] = -1
             raise
 
     def _serve(self) -> None:
         while True:
             task = self._tasks.get()
-            if task.job[Job.NEXT] < task.job[Job.SIZE]:
-                self._work(task, leading=False)
-                task.left.put(None)
+            # A thread that gets no memory for its stack leaves the work to the others.
+            with suppress(OSError):
+                self._work(task, runtime().work)
+            task.left.put(None)
             del task
 
-    def _work(self, task: _Task, leading: bool) -> bool:
-        usual = task.stack_bytes <= USUAL_STACK_BYTES
+    def _work(self, task: Task, function: Callable[[int, int, int], int]) -> int:
+        usual = task.stack_bytes <= _USUAL_STACK_BYTES
         try:
             stack = self._stacks.pop() if usual else _Stack(task.stack_bytes)
         except IndexError:
-            stack = _Stack(USUAL_STACK_BYTES)
-        done = (runtime().lead if leading else runtime().work)(task.address, stack.address, stack.size)
+            stack = _Stack(_USUAL_STACK_BYTES)
+        done = function(task.words.buffer_info()[0], stack.address, stack.size)
         if usual:
             self._stacks.append(stack)
-        return bool(done)
+        return done
 
 
 POOL = _Pool()

@@ -1,9 +1,17 @@
 """What every engine takes and gives."""
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from autobatch.instructions import Array, Failure
+
+# One compilation at a time, and none while the process forks.
+COMPILING = threading.RLock()
+os.register_at_fork(
+    before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release
+)
 
 
 class Outcome(NamedTuple):

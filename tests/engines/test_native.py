@@ -1,0 +1,94 @@
+import ctypes
+import mmap
+import os
+import signal
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import autobatch
+from benchmarks.workloads import assorted, awkward, scalar
+
+
+@pytest.mark.parametrize("name", ["kepler", "simpson", "regimes", "queens"])
+def test_a_result_does_not_depend_on_the_batch_or_the_threads(target, monkeypatch, name):
+    function, make_args = (scalar.CASES | assorted.CASES)[name]
+    batched, args = autobatch.batch(function), make_args(np.random.default_rng(0), 5000)
+    whole = batched(*args)
+    assert [batched(*(x[at : at + 1] for x in args)).item() for at in range(60)] == whole[
+        :60
+    ].tolist()
+    for threads in ("1", "5"):
+        monkeypatch.setenv("AUTOBATCH_THREADS", threads)
+        assert batched(*(x[::-1] for x in args))[::-1].tobytes() == whole.tobytes()
+
+
+def test_the_first_failure_wins_across_tiles_and_threads(monkeypatch):
+    monkeypatch.setenv("AUTOBATCH_THREADS", "4")
+    n = np.ones(200_000, int)
+    n[[70_001, 70_002, 199_999]] = -2, 3, 3
+    with pytest.raises(KeyError, match="member 70001 "):
+        autobatch.batch(awkward.checked)(n)
+    _, status = autobatch.batch(awkward.checked, errors="status")(n)
+    assert np.flatnonzero(~status.ok).tolist() == [70_001, 70_002, 199_999]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float32, np.int64])
+def test_nothing_past_the_end_of_an_input_is_read(target, dtype):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    function = autobatch.batch(
+        lambda x, table, i: x + table[i] if i < 33 else x, in_axes=(0, None, 0)
+    )
+    usable = pages[: mmap.PAGESIZE].view(dtype)
+    usable[:] = 1
+    for size in (1, 7, 9, 33):
+        indices = np.arange(size) * 10**9 + 32
+        expected = [function.__wrapped__(usable[0].item(), usable[-33:], i) for i in indices]
+        assert function(usable[-size:], usable[-33:], indices).tolist() == expected
+
+
+def test_a_huge_depth_limit_ends_in_an_error_and_not_a_crash():
+    assert (
+        autobatch.batch(awkward.triangle, max_stack_depth=10**6)([10**6] * 9)[0] == 500_000_500_000
+    )
+    with pytest.raises(RecursionError):
+        autobatch.batch(awkward.runaway, max_stack_depth=10**12)([5] * 64)
+
+
+def test_ctrl_c_stops_a_run_and_the_function_works_afterwards():
+    collatz = autobatch.batch(scalar.collatz)
+    assert collatz([6]) == 8
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        collatz(np.zeros(10_000, int))
+    assert collatz(np.full(10_000, 27)).tolist() == [111] * 10_000
+
+
+def test_threads_may_call_at_once():
+    fibonacci = autobatch.batch(scalar.fibonacci)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda n: fibonacci(np.full(3000, n)), range(16)))
+    assert [set(x.tolist()) for x in results] == [{scalar.fibonacci(n)} for n in range(16)]
+
+
+def test_a_forked_child_can_compile_and_run():
+    autobatch.batch(scalar.fibonacci)(np.full(9000, 10))
+    with warnings.catch_warnings(action="ignore"):
+        child = os.fork()
+    if child == 0:
+        try:
+            os._exit(int(autobatch.batch(scalar.collatz)(np.full(9000, 27))[-1]))
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 111
+
+
+def test_an_unknown_target_is_refused(monkeypatch):
+    monkeypatch.setenv("AUTOBATCH_TARGET", "abacus")
+    with pytest.raises(ValueError, match="portable"):
+        autobatch.batch(scalar.gcd)([1], [2])
