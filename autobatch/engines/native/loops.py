@@ -96,7 +96,7 @@ class PackedLoop(PackedFunction):
         """How many packets it takes to hide the latency of one, as far as registers allow."""
         needed = len(self._columns) + len(self.outputs) + (self.unit.target.form != "avx512")
         most = MOST_PACKETS if self.cost < 150 else 2 if self.cost < 600 else 1
-        return max(min(most, 2), min(most, self.unit.target.registers // needed))
+        return max(min(most, 2), min(most, self.unit.target.registers // max(needed, 1)))
 
     def _round_in_registers(self, count: Reg, turns: Reg) -> None:
         code, lanes, scalars, kernel = self.code, self.lanes, self.scalars, self.kernel
