@@ -19,13 +19,13 @@ def target(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=["native", "masked"])
+@pytest.fixture(params=["native", "stackless", "masked"])
 def batch(request):
     """The decorator, for each engine."""
     return functools.partial(autobatch.batch, engine=request.param)
 
 
-@pytest.fixture(params=[*available_targets(), "masked"])
+@pytest.fixture(params=[*available_targets(), "stackless", "masked"])
 def batch_everywhere(request, monkeypatch):
     """The decorator, for each engine and each form of native code."""
     if request.param not in available_targets():

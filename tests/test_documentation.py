@@ -28,7 +28,10 @@ def test_the_code_on_a_page_prints_what_the_page_shows(page):
     assert printed.getvalue() == shown
 
 
-@pytest.mark.parametrize(("name", "expected"), [("fibonacci", "[13 21 34 55]")])
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("fibonacci", "[13 21 34 55]"), ("built_by_hand", "masked [13 21 34 55] [6 7 8 9]")],
+)
 def test_an_example_runs(name, expected):
     script = f"import runpy; runpy.run_path('examples/{name}.py', run_name='__main__')"
     run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

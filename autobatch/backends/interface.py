@@ -1,47 +1,134 @@
-"""What the masked engine needs from an array library."""
+"""What the engines and the frontend need from an array library."""
 
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Literal
 
 from autobatch.instructions import Array, PrimOp, TensorType
 
 # An array of the backend's own kind.
 Tensor = Any
 State = list[Tensor]
+Flat = Callable[..., list[Tensor]]
 
 
-class Backend(Protocol):
-    """Control flow goes through the backend too, so that a graph library can stage it."""
+class Backend:
+    """The methods that have a body here suit a library with no graphs and no gradients."""
+
+    # Those that `apply` takes. The others are replaced by their definitions.
+    primops: Container[PrimOp]
+    has_gradients = False
 
     @property
-    def primops(self) -> Container[PrimOp]:
-        """Those that `apply` takes. The others are replaced by their definitions."""
+    def always_stages(self) -> bool:
+        """Whether the user asked for one compiled computation."""
+        return False
 
-    def apply(self, op: PrimOp, args: Sequence[Tensor], attrs: tuple[Hashable, ...]) -> Tensor: ...
+    def apply(self, op: PrimOp, args: Sequence[Tensor], attrs: tuple[Hashable, ...]) -> Tensor:
+        raise NotImplementedError
 
-    def constant(self, array: Array) -> Tensor: ...
+    def convert(self, value: Any) -> Tensor:
+        """The tensor for an array, or for the present value of a variable."""
+        raise NotImplementedError
 
-    def fill(self, rows: Tensor, value: Tensor, tensor: TensorType) -> Tensor:
-        """`value` broadcast to `rows` rows of one member's type."""
+    def adopt(self, value: Any) -> Tensor:
+        """Like `convert`, for an array that nothing else will use."""
+        return self.convert(value)
+
+    def to_numpy(self, value: Tensor) -> Array:
+        """The same memory, where the processor can reach it."""
+        raise NotImplementedError
+
+    def type_of(self, value: Tensor) -> TensorType:
+        """A size that is not known yet is `None`."""
+        raise NotImplementedError
+
+    def shape(self, value: Tensor) -> list[Any]:
+        """An int for each size that is known, and a scalar tensor for each that is not."""
+        return list(value.shape)
+
+    def reshape(self, value: Tensor, shape: Sequence[Any]) -> Tensor:
+        raise NotImplementedError
+
+    def transpose(self, value: Tensor, axes: Sequence[int]) -> Tensor:
+        raise NotImplementedError
+
+    def broadcast(self, value: Tensor, shape: Sequence[Any]) -> Tensor:
+        raise NotImplementedError
+
+    def broadcast_shapes(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
+        """For shapes with sizes that are not known yet."""
+        raise NotImplementedError
+
+    def concatenate(self, values: Sequence[Tensor]) -> Tensor:
+        raise NotImplementedError
 
     def arange(self, count: Tensor) -> Tensor:
-        """The int32 numbers below `count`."""
+        """The int64 numbers below `count`."""
+        raise NotImplementedError
 
-    def least(self, values: Tensor) -> Tensor: ...
+    def least(self, values: Tensor) -> Tensor:
+        raise NotImplementedError
 
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:
         """The given rows of `table`. A row out of range gives some row."""
+        raise NotImplementedError
+
+    def table(self, rows: Tensor, row: TensorType) -> Tensor:
+        """Zeros, to `scatter` into."""
+        raise NotImplementedError
 
     def scatter(self, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
         """`table` with distinct rows replaced, at a cost that does not depend on its length.
 
         The caller gives `table` up, so it may be changed in place.
         """
+        raise NotImplementedError
 
     def while_loop(
         self, more: Callable[[State], Tensor], body: Callable[[State], State], state: State
-    ) -> State: ...
+    ) -> State:
+        while more(state):
+            state = body(state)
+        return state
 
-    def switch(
-        self, index: Tensor, branches: Sequence[Callable[[State], State]], state: State
-    ) -> State: ...
+    def mode(self) -> Literal["eager", "graph", "compiled"]:
+        """Whether operations run now, or join a graph, or join one in which nothing can raise."""
+        return "eager"
+
+    def stage(self, function: Flat, types: Sequence[TensorType], opaque: bool) -> Flat | None:
+        """`function` as a graph of our own, or `None` to run it one operation at a time.
+
+        An `opaque` function calls the user's code, which may expect to run each time.
+        """
+        return None
+
+    def fail_where(
+        self, codes: Tensor, reasons: Sequence[str], results: list[Tensor]
+    ) -> list[Tensor]:
+        """In a graph: `results`, by way of an operation that raises for the first nonzero code."""
+        raise NotImplementedError
+
+    def is_on_host(self, value: Tensor) -> bool:
+        return True
+
+    def is_watched(self, values: Sequence[Tensor]) -> bool:
+        """Whether a gradient with respect to one of `values` is being recorded."""
+        return False
+
+    def without_gradient(
+        self, results: list[Tensor], sources: Sequence[Tensor], why: str
+    ) -> list[Tensor]:
+        """`results`, such that asking for their gradient with respect to `sources` is an error."""
+        return results
+
+    def operation(self, callee: Any) -> str | None:
+        """NumPy's name for one of the library's elementwise functions."""
+        return None
+
+    def is_pure(self, function: Flat, types: Sequence[TensorType]) -> bool:
+        """Call `function` on symbolic tensors, and say whether each run would give the same."""
+        raise NotImplementedError
+
+    def vectorize(self, function: Flat, types: Sequence[TensorType]) -> Flat:
+        """Takes a count of rows, then the arguments. Maps `function` over the batched ones."""
+        raise NotImplementedError

@@ -1,32 +1,51 @@
 """The NumPy backend."""
 
-from collections.abc import Callable, Container, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 
-from autobatch.backends.interface import State, Tensor
+from autobatch.backends.interface import Backend, Tensor
 from autobatch.instructions import Array, PrimOp, TensorType
 from autobatch.primops import PRIMOPS
 
 
 @dataclass(frozen=True)
-class NumpyBackend:
-    primops: ClassVar[Container[PrimOp]] = frozenset(op for op in PRIMOPS.values() if op.evaluate)
+class NumpyBackend(Backend):
+    primops = frozenset(op for op in PRIMOPS.values() if op.evaluate)
 
     def apply(self, op: PrimOp, args: Sequence[Tensor], attrs: tuple[Hashable, ...]) -> Tensor:
         assert op.evaluate is not None
         return op.evaluate(*args, *attrs)
 
-    def constant(self, array: Array) -> Tensor:
-        return array
+    def convert(self, value: Any) -> Tensor:
+        """In C order, aligned, and in this machine's byte order, as native code needs it."""
+        array = np.asarray(value)
+        if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+            return array
+        return np.array(array, array.dtype.newbyteorder("="), order="C")
 
-    def fill(self, rows: Tensor, value: Tensor, tensor: TensorType) -> Tensor:
-        return np.full((rows, *tensor.shape), value, tensor.dtype)
+    def to_numpy(self, value: Tensor) -> Array:
+        return np.asarray(value)
+
+    def type_of(self, value: Tensor) -> TensorType:
+        return TensorType(value.dtype.newbyteorder("="), value.shape)
+
+    def reshape(self, value: Tensor, shape: Sequence[Any]) -> Tensor:
+        return value.reshape(shape)
+
+    def transpose(self, value: Tensor, axes: Sequence[int]) -> Tensor:
+        return value.transpose(axes)
+
+    def broadcast(self, value: Tensor, shape: Sequence[Any]) -> Tensor:
+        return np.broadcast_to(value, shape)
+
+    def concatenate(self, values: Sequence[Tensor]) -> Tensor:
+        return np.concatenate(values)
 
     def arange(self, count: Tensor) -> Tensor:
-        return np.arange(count, dtype=np.int32)
+        return np.arange(count, dtype=np.int64)
 
     def least(self, values: Tensor) -> Tensor:
         return values.min()
@@ -34,18 +53,12 @@ class NumpyBackend:
     def gather(self, table: Tensor, rows: Tensor) -> Tensor:
         return table.take(rows, axis=0, mode="clip")
 
+    def table(self, rows: Tensor, row: TensorType) -> Tensor:
+        return np.zeros((rows, *row.sizes), row.dtype)
+
     def scatter(self, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
         table[rows] = values
         return table
 
-    def while_loop(
-        self, more: Callable[[State], Tensor], body: Callable[[State], State], state: State
-    ) -> State:
-        while more(state):
-            state = body(state)
-        return state
 
-    def switch(
-        self, index: Tensor, branches: Sequence[Callable[[State], State]], state: State
-    ) -> State:
-        return branches[index](state)
+NUMPY = NumpyBackend()

@@ -5,8 +5,13 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
+from autobatch.backends import Tensor
 from autobatch.instructions import Array, Failure
 
+# An engine that the host drives takes seconds to get this deep, and goes no deeper.
+MOST_HOST_DEPTH = 100_000
 # One compilation at a time, and none while the process forks.
 COMPILING = threading.RLock()
 os.register_at_fork(
@@ -17,24 +22,35 @@ os.register_at_fork(
 class Outcome(NamedTuple):
     """A failure's code is its position in `failures`, plus one. A failed member's results are junk.
 
-    A run that kept going has `codes`, with zero for each good member. Otherwise `first` is
-    the index and the code of the first member that failed, if one did.
+    A run that kept going, or is part of a graph, has `codes`, with zero for each good member.
+    Otherwise `first` is the index and the code of the first member that failed, if one did.
     """
 
-    results: list[Array]
+    results: list[Tensor]
     failures: Sequence[Failure]
-    codes: Array | None = None
+    codes: Tensor | None = None
     first: tuple[int, int] | None = None
 
 
+def outcome_of(
+    results: list[Tensor], failures: Sequence[Failure], codes: Array, keep_going: bool
+) -> Outcome:
+    if keep_going:
+        return Outcome(results, failures, codes)
+    failed = np.flatnonzero(codes)
+    return Outcome(
+        results, failures, first=(int(failed[0]), int(codes[failed[0]])) if failed.size else None
+    )
+
+
 class Engine(Protocol):
-    """A compiled program. Its arrays are contiguous and aligned, and `size` is at least one."""
+    """A compiled program, on its backend's tensors. Outside a graph, `size` is at least one."""
 
     def run(
         self,
-        size: int,
-        batched: Sequence[Array],
-        shared: Sequence[Array],
+        size: Tensor,
+        batched: Sequence[Tensor],
+        shared: Sequence[Tensor],
         max_stack_depth: int,
         keep_going: bool,
     ) -> Outcome: ...

@@ -1,25 +1,22 @@
 """Sort a call's arguments into batched, shared and static ones."""
 
 import dataclasses
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import optree
 
+from autobatch.backends import NUMPY, Backend, Tensor, backend_of_tensor
+from autobatch.frontend.foreign import as_member
 from autobatch.frontend.options import Options
+from autobatch.frontend.structures import to_structure
 from autobatch.instructions import Array, TensorType, is_supported
 from autobatch.tracing import Argument, Input
-from autobatch.type_inference import Static, Structure
+from autobatch.type_inference import Static
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
-
-
-def clean(array: Array) -> Array:
-    """`array` as engines read it: in C order, aligned, and in this machine's byte order."""
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-        return array
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
 def _is_leaf(value: Any) -> bool:
@@ -28,7 +25,7 @@ def _is_leaf(value: Any) -> bool:
         value = value[0]
         if isinstance(value, _NUMBERS):
             return True
-    return type(value) is list or isinstance(value, Mapping)
+    return type(value) is list or (type(value) is not dict and isinstance(value, Mapping))
 
 
 class Arguments:
@@ -44,15 +41,20 @@ class Arguments:
         values: Any = (*args, *kwargs.values())
         self._leaves, self._tree = optree.tree_flatten(values, _is_leaf, none_is_leaf=True)
         self._count = len(args)
+        self.backend: Backend = NUMPY
         # For each leaf that is batched: its array, with the batch axes first.
-        self._arrays: dict[int, Array] = {}
+        self._arrays: dict[int, Tensor] = {}
+        self._ndim = options.batch_ndim
         for at, axis in enumerate(self._axes(options.in_axes, args, kwargs)):
-            leaf = self._leaves[at]
-            if axis is not None and _is_array(leaf) and (array := self._as_array(at)).ndim:
-                self._arrays[at] = self._batch_first(at, array, axis, options.batch_ndim)
-        self.shape = self._batch_shape(options.batch_ndim) if self._arrays else None
-        self.batched: list[Array] = []
-        self.shared: list[Array] = []
+            if (
+                axis is not None
+                and _is_array(self._leaves[at])
+                and len((array := self._as_array(at)).shape)
+            ):
+                self._arrays[at] = self._batch_first(at, array, axis) if axis else array
+        self.shape = self._batch_shape() if self._arrays else None
+        self.batched: list[Tensor] = []
+        self.shared: list[Tensor] = []
         self._kinds = [self._sort(at) for at in range(len(self._leaves))] if self._arrays else []
         self.signature: Hashable = (self._tree, self._keywords, *self._kinds)
 
@@ -87,10 +89,13 @@ class Arguments:
             )
         return str(name) + "".join(f"[{step!r}]" for step in path)
 
-    def _as_array(self, at: int) -> Array:
+    def _as_array(self, at: int) -> Tensor:
         leaf = self._leaves[at]
         if type(leaf) is np.ndarray and is_supported(leaf.dtype):
             return leaf
+        if backend := backend_of_tensor(leaf):
+            self.backend = backend
+            return self._checked(at, backend.convert(leaf))
         if isinstance(leaf, np.ma.MaskedArray):
             raise TypeError(
                 f"{self._name(at)} is a masked array; fill or drop its masked entries first"
@@ -111,85 +116,88 @@ class Arguments:
             raise OverflowError(
                 f"{self._name(at)} holds an integer that its array type cannot hold exactly"
             )
-        if array.dtype == np.float16:
-            return array.astype(np.float64)
-        if not is_supported(array.dtype):
+        return self._checked(at, array.astype(np.float64) if array.dtype == np.float16 else array)
+
+    def _checked(self, at: int, array: Tensor) -> Tensor:
+        if not is_supported(dtype := self._backend_of(array).type_of(array).dtype):
             raise TypeError(
-                f"{self._name(at)} has dtype {array.dtype}; use bools, integers, float32 or float64"
+                f"{self._name(at)} has dtype {dtype}; use bools, integers, float32 or float64"
             )
         return array
 
-    def _batch_first(self, at: int, array: Array, axis: int, ndim: int) -> Array:
-        if axis:
-            if not -array.ndim <= axis < array.ndim:
-                raise ValueError(f"in_axes is {axis}, but {self._name(at)} has shape {array.shape}")
-            array = np.moveaxis(array, axis, 0)
-        if array.ndim > ndim:
-            raise ValueError(
-                f"{self._name(at)} has shape {array.shape}, which would give each member an array. "
-                f"Batch over more axes with batch_ndim, or share it with in_axes=None."
-            )
-        return array
+    def _backend_of(self, array: Tensor) -> Backend:
+        return NUMPY if isinstance(array, np.ndarray) else self.backend
 
-    def _batch_shape(self, ndim: int) -> tuple[int, ...]:
-        shapes = {array.shape[:ndim] for array in self._arrays.values()}
+    def _batch_first(self, at: int, array: Tensor, axis: int) -> Tensor:
+        axes = list(range(len(array.shape)))
+        if not -len(axes) <= axis < len(axes):
+            raise ValueError(f"in_axes is {axis}, but {self._name(at)} has shape {array.shape}")
+        return self._backend_of(array).transpose(array, [axes.pop(axis), *axes])
+
+    def _batch_shape(self) -> tuple[Any, ...]:
+        shapes = [tuple(x.shape)[: self._ndim] for x in self._arrays.values()]
         try:
-            return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+            known = [tuple(1 if n is None else n for n in shape) for shape in set(shapes)]
+            whole = known[0] if len(known) == 1 else np.broadcast_shapes(*known)
         except ValueError:
             found = ", ".join(
-                f"{self._name(at)} has {x.shape[:ndim]}" for at, x in self._arrays.items()
+                f"{self._name(at)} has {x}" for at, x in zip(self._arrays, shapes, strict=True)
             )
             raise ValueError(
                 f"the batch sizes differ: {found}. To share an array, use in_axes=None."
             ) from None
+        if not any(None in shape for shape in shapes):
+            return whole
+        return self.backend.broadcast_shapes(
+            [self._backend_of(x).shape(x)[: self._ndim] for x in self._arrays.values()]
+        )
 
     def _sort(self, at: int) -> Hashable:
         """Put a leaf among the batched or the shared. Gives what a program depends on in it."""
-        leaf = self._leaves[at]
         if at in self._arrays:
-            array = self._arrays[at]
-            if array.shape != self.shape:
-                array = self._arrays[at] = np.broadcast_to(array, self.shape or ())
-            self.batched.append(array := clean(array).reshape(-1))
-            return array.dtype, (), array.dtype.kind != "u", False
-        python = type(leaf) in (bool, float) or (type(leaf) is int and -(2**63) <= leaf < 2**63)
-        if type(leaf) is list or not (
-            python or _is_array(leaf) or isinstance(leaf, np.number | np.bool_)
-        ):
+            array, shape = self._arrays[at], self.shape or ()
+            tensor = self._type(at, array, self._ndim)
+            if len(shape) > 1 or type(shape[0]) is not int or array.shape[0] != shape[0]:
+                backend = self._backend_of(array) if type(shape[0]) is int else self.backend
+                array = backend.broadcast(array, (*shape, *tensor.shape))
+                array = backend.reshape(array, (math.prod(shape), *tensor.shape))
+            self.batched.append(array)
+            return tensor, not tensor.shape and tensor.dtype.kind != "u", False
+        leaf = self._leaves[at]
+        number = type(leaf) in (bool, float) or (type(leaf) is int and -(2**63) <= leaf < 2**63)
+        if not (number or _is_array(leaf) or isinstance(leaf, np.number | np.bool_)):
             if isinstance(leaf, Mapping) or (
                 dataclasses.is_dataclass(leaf) and not isinstance(leaf, type)
             ):
-                raise TypeError(f"{self._name(at)} is a {type(leaf).__name__}; use a named tuple")
-            if type(leaf) is not list:
-                return Static(leaf)
-        self.shared.append(array := clean(self._as_array(at)))
-        return array.dtype, array.shape, python, True
+                raise TypeError(
+                    f"{self._name(at)} is a {type(leaf).__name__}; use a dict or a named tuple"
+                )
+            return Static(leaf)
+        self.shared.append(array := self._as_array(at))
+        return self._type(at, array, 0), number or isinstance(leaf, list | range), True
+
+    def _type(self, at: int, array: Tensor, batch_axes: int) -> TensorType:
+        whole = self._backend_of(array).type_of(array)
+        if None in (shape := whole.shape[batch_axes:]):
+            raise ValueError(
+                f"{self._name(at)} has shape {whole.shape}, and only the batch size may be unknown"
+            )
+        return TensorType(whole.dtype, shape)
 
     def described(self) -> tuple[list[Argument], dict[str, Argument]]:
         """The positional and keyword arguments, as the tracer takes them."""
-
-        def argument(value: Any) -> Argument:
-            if isinstance(value, Input | Static):
-                return value
-            if not isinstance(value, tuple | list):
-                raise TypeError(f"an argument holds a {type(value).__name__}; use a tuple")
-            return Structure(type(value), tuple(map(argument, value)))
-
         leaves = [
-            Input(self._name(at), TensorType(*kind[:2]), *kind[2:])
-            if isinstance(kind, tuple)
-            else kind
-            for at, kind in enumerate(self._kinds)
+            Input(self._name(at), x[0], x[1], x[2], at) if isinstance(x, tuple) else x
+            for at, x in enumerate(self._kinds)
         ]
-        return self._split(list(map(argument, self._tree.unflatten(leaves))))
+        return self._split([to_structure(x, _known_leaf) for x in self._tree.unflatten(leaves)])
 
-    def member(self, flat_index: int) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments that the loop would pass for one member."""
+    def member(self, at: int) -> tuple[list[Any], dict[str, Any], list[Any]]:
+        """The arguments that the loop would pass for one member, and which of them are shared."""
         leaves = list(self._leaves)
-        for at, array in self._arrays.items():
-            value = array[np.unravel_index(flat_index, array.shape)]
-            leaves[at] = value if value.dtype.kind == "u" else value.item()
-        return self._split(list(self._tree.unflatten(leaves)))
+        for leaf, array in zip(self._arrays, self.batched, strict=True):
+            leaves[leaf] = as_member(np.asarray(array[at])[()])
+        return *self._split(list(self._tree.unflatten(leaves))), self._leaves
 
     def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         return values[: self._count], dict(zip(self._keywords, values[self._count :], strict=True))
@@ -209,3 +217,9 @@ def _loses_integers(items: Any, array: Array) -> bool:
     return any(
         not -(2**63) <= x < 2**63 or (array.dtype.kind == "f" and float(x) != x) for x in whole
     )
+
+
+def _known_leaf(value: Any) -> Argument:
+    if not isinstance(value, Input | Static):
+        raise TypeError(f"an argument holds a {type(value).__name__}; use a tuple or a dict")
+    return value

@@ -1,63 +1,96 @@
-"""The compiled programs of one function, by signature."""
+"""The compiled programs of one function, by signature, and the choice of an engine for each."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from autobatch.backends import NumpyBackend
-from autobatch.engines import COMPILING, Engine, MaskedEngine, NativeEngine
-from autobatch.frontend.arguments import Arguments
+from autobatch.backends import NUMPY, Backend, Tensor
+from autobatch.engines import COMPILING, Engine, MaskedEngine, NativeEngine, StacklessEngine
+from autobatch.frontend.host import FrontendHost, Registry
 from autobatch.frontend.options import Options
-from autobatch.instructions import Array
-from autobatch.tracing import Traced, trace
-from autobatch.type_inference import NumberType, Static, Structure, Type
+from autobatch.instructions import Program, UnsupportedError
+from autobatch.lowering.scalarisation import element_count
+from autobatch.tracing import Argument, trace
 
 _MOST_PROGRAMS = 64
+# Past this many instructions for the elements of arrays, whole-array operations are faster.
+_NATIVE_ELEMENTS = 2_000
+Described = tuple[Sequence[Argument], dict[str, Argument]]
 
 
-@dataclass(frozen=True)
 class Compiled:
-    traced: Traced
-    engine: Engine
+    """A function traced for one signature. `backend` is that of the tensors it works with."""
+
+    def __init__(
+        self,
+        source: FunctionType | Program,
+        described: Described,
+        backend: Backend,
+        registry: Registry | None,
+    ) -> None:
+        host = FrontendHost(backend, registry)
+        self.traced, self.backend = trace(source, *described, host), host.backend
+        program = self.traced.program
+        self.has_foreign = bool(program.foreign)
+        self._host_only = any(foreign.host_only for foreign in program.foreign.values())
+        # A framework's code may hide variables, and is best given whole batches of its tensors.
+        wants_tensors = self.has_foreign and self.backend != NUMPY
+        self._suits_native = (
+            not (self._host_only or wants_tensors) and element_count(program) <= _NATIVE_ELEMENTS
+        )
+        self._engines: dict[Any, Any] = {}
+
+    def choose(self, options: Options, backend: Backend, tensors: Sequence[Tensor]) -> str:
+        """The engine to run on. `tensors` are those of the inputs that are the backend's own."""
+        staged = backend.mode() != "eager" or backend.always_stages
+        if staged and options.engine not in ("auto", "masked"):
+            raise ValueError(
+                f'engine="{options.engine}" cannot be part of a graph; use "auto" or "masked"'
+            )
+        if staged and self._host_only:
+            remedy = "Call the function eagerly, or make that function a primitive."
+            raise UnsupportedError("a per_example function cannot be part of a graph", remedy)
+        if staged or options.engine != "auto":
+            return "masked" if staged else options.engine
+        native = (
+            self._suits_native
+            and all(map(backend.is_on_host, tensors))
+            and not backend.is_watched(tensors)
+        )
+        return "native" if native else "stackless"
+
+    def engine(self, name: str, backend: Backend) -> Engine:
+        key = (name, NUMPY if name == "native" else backend)
+        if key not in self._engines:
+            with COMPILING:
+                if key not in self._engines:
+                    kind = MaskedEngine if name == "masked" else StacklessEngine
+                    program = self.traced.program
+                    self._engines[key] = (
+                        NativeEngine(program) if name == "native" else kind(program, backend)
+                    )
+        engine: Engine = self._engines[key]
+        return engine
 
 
 class Cache:
-    def __init__(self, function: FunctionType) -> None:
-        self._function = function
-        self._programs: dict[Hashable, Compiled] = {}
+    def __init__(self, source: FunctionType | Program, registry: Registry | None) -> None:
+        self._source, self._registry = source, registry
+        self._programs: dict[Any, Compiled] = {}
+        self.latest: Compiled | None = None
 
-    def compiled(self, arguments: Arguments, options: Options) -> Compiled:
-        """The program for these arguments, and for the function's globals as they are now."""
-        masked = options.engine == "masked"
-        key: Any = (arguments.signature, masked and (options.backend or NumpyBackend()))
-        if (found := self._current(key)) is not None:
-            return found
-        with COMPILING:
-            if (found := self._current(key)) is None:
-                traced = trace(self._function, *arguments.described())
-                program = traced.program
-                engine = (
-                    MaskedEngine(program, options.backend or NumpyBackend())
-                    if masked
-                    else NativeEngine(program)
-                )
-                self._programs[key] = found = Compiled(traced, engine)
-                if len(self._programs) > _MOST_PROGRAMS:
-                    del self._programs[next(iter(self._programs))]
-            return found
-
-    def _current(self, key: Hashable) -> Compiled | None:
+    def compiled(
+        self, signature: Any, describe: Callable[[], Described], backend: Backend
+    ) -> Compiled:
+        """The program for a signature, and for the function's globals as they are now."""
+        key = (signature, type(backend))
         found = self._programs.get(key)
-        return found if found and found.traced.captures.are_current() else None
-
-
-def structured(known: Type, columns: Iterator[Array]) -> Any:
-    """A result of the function's own structure, with the next of `columns` for each number."""
-    match known:
-        case NumberType():
-            return next(columns)
-        case Structure(kind, items):
-            return getattr(kind, "_make", kind)([structured(item, columns) for item in items])
-    assert isinstance(known, Static)
-    return known.value
+        if found is None or not found.traced.captures.are_current():
+            # Not under the lock: tracing runs the user's primitives, which may wait on others.
+            self._programs[key] = found = Compiled(
+                self._source, describe(), backend, self._registry
+            )
+            for oldest in list(self._programs)[:-_MOST_PROGRAMS]:
+                self._programs.pop(oldest, None)
+        self.latest = found
+        return found

@@ -1,95 +1,109 @@
 """The `batch` decorator."""
 
-import copy
 import functools
-import math
+import sys
 from collections.abc import Callable
 from dataclasses import replace
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, overload
 
 import numpy as np
 
-from autobatch.backends import Backend
-from autobatch.engines import Outcome
-from autobatch.frontend.arguments import Arguments, clean
-from autobatch.frontend.compilation import Cache, structured
-from autobatch.frontend.failures import Status, member_error
+from autobatch.backends import NUMPY, Backend
+from autobatch.frontend.arguments import Arguments
+from autobatch.frontend.calling import BatchedCall
+from autobatch.frontend.compilation import Cache, Compiled
+from autobatch.frontend.failures import Status
+from autobatch.frontend.host import Registry
 from autobatch.frontend.options import Options
-from autobatch.frontend.plain import RUNNING_PLAIN, run_plain
+from autobatch.frontend.plain import PLAIN_RUN, run_plain
+from autobatch.instructions import Program
 from autobatch.tracing import Decorated, remember_source
 
 
 class Batched(Decorated):
     """A function written for one example, which takes a batch of them."""
 
-    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+    # TensorFlow's AutoGraph leaves alone what has this attribute.
+    autograph_info__ = None
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | Program,
+        options: Options,
+        registry: Registry | None = None,
+    ) -> None:
         function = function.__wrapped__ if isinstance(function, Decorated) else function
-        if not isinstance(function, FunctionType):
+        if isinstance(function, FunctionType):
+            functools.update_wrapper(self, function)
+            remember_source(function)
+            self._names = function.__code__.co_varnames[: function.__code__.co_argcount]
+        elif isinstance(function, Program):
+            self.__wrapped__, self.__name__ = function, function.entry
+            self._names = tuple(x.name or f"x{at}" for at, x in enumerate(function.main.params))
+        else:
             raise TypeError(f"batch takes a function made by def or lambda, not {function!r}")
-        functools.update_wrapper(self, function)
-        remember_source(function)
-        self._options, self._cache = options, Cache(function)
+        self._options, self.cache = options, Cache(function, registry)
+        # In a context, plain Python would not give the primitives their batch axis.
+        self._is_plain = isinstance(function, FunctionType) and registry is None
 
     def options(self, **changes: Any) -> "Batched":
         """The same function with other options. The two share their compiled programs."""
-        other = copy.copy(self)
-        other._options = replace(self._options, **changes)
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _options=replace(self._options, **changes))
         return other
 
     def __repr__(self) -> str:
-        return f"<batched function {self.__wrapped__.__qualname__}>"
+        return f"<batched function {self.__name__}>"
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        named = getattr(sys.modules.get(self.__module__), self.__name__, None)
+        if named is self:
+            return self.__name__
+        by_name = isinstance(named, Batched) and named.__wrapped__ is self.__wrapped__
+        return Batched, (named if by_name else self.__wrapped__, self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        function, options = self.__wrapped__, self._options
-        if RUNNING_PLAIN.get():
-            return function(*args, **kwargs)
-        names = function.__code__.co_varnames[: function.__code__.co_argcount]
-        arguments = Arguments(names, args, kwargs, options)
-        keep_going = options.errors == "status"
-        if arguments.shape is None:
-            return (_plain_with_status if keep_going else run_plain)(function, args, kwargs)
-        compiled = self._cache.compiled(arguments, options)
-        traced, size = compiled.traced, math.prod(arguments.shape)
-        if size:
-            shared = arguments.shared + [clean(read()) for read in traced.captures.arrays.values()]
-            outcome = compiled.engine.run(
-                size, arguments.batched, shared, options.depth, keep_going
-            )
-        else:
-            empty = [np.empty(0, x.dtype) for x in traced.program.main.result_types]
-            outcome = Outcome(empty, (), np.empty(0, np.int32) if keep_going else None)
-        if outcome.first:
-            raise member_error(
-                function, arguments, outcome.first[0], outcome.failures[outcome.first[1] - 1]
-            )
-        result = structured(traced.result, (x.reshape(arguments.shape) for x in outcome.results))
-        if (codes := outcome.codes) is None:
-            return result
-        for column in outcome.results:
-            column[codes != 0] = math.nan if column.dtype.kind == "f" else 0
-        failures = outcome.failures
-        ok = (codes == 0).reshape(arguments.shape)
-        return result, Status(
-            ok, lambda at: member_error(function, arguments, at, failures[codes[at] - 1])
-        )
+        if PLAIN_RUN.get() is not None and self._is_plain:
+            return self.__wrapped__(*args, **kwargs)
+        return self.call(args, kwargs, self._options)
 
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Arguments:
+        return Arguments(self._names, args, kwargs, options)
 
-def _plain_with_status(
-    function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any, Status]:
-    errors: list[BaseException] = []
-    try:
-        result = run_plain(function, args, kwargs)
-    except Exception as error:
-        result = None
-        errors.append(error)
-    return result, Status(np.array(not errors), errors.__getitem__)
+    def compiled(self, arguments: Arguments, options: Options) -> Compiled:
+        backend = arguments.backend if options.backend in (None, NUMPY) else options.backend
+        return self.cache.compiled(arguments.signature, arguments.described, backend or NUMPY)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Any:
+        arguments, function = self.bind(args, kwargs, options), self.__wrapped__
+        if arguments.shape is not None:
+            compiled = self.compiled(arguments, options)
+            replayed = (
+                function
+                if self._is_plain or (callable(function) and not compiled.has_foreign)
+                else None
+            )
+            return BatchedCall(self.__name__, replayed, compiled, arguments, options).result()
+        if not callable(function):
+            raise TypeError("a program that was built by hand needs at least one batched argument")
+        if options.errors == "raise":
+            return run_plain(function, args, kwargs, args)
+        errors: list[BaseException] = []
+        try:
+            result = run_plain(function, args, kwargs, args)
+        except Exception as error:
+            result = None
+            errors.append(error)
+        return result, Status(np.array(not errors), np.array(len(errors)), lambda *_: errors[0])
 
 
 @overload
 def batch(
-    fn: Callable[..., Any],
+    fn: Callable[..., Any] | Program,
     *,
     in_axes: Any = ...,
     batch_ndim: int = ...,
@@ -113,7 +127,7 @@ def batch(
 
 
 def batch(
-    fn: Callable[..., Any] | None = None,
+    fn: Callable[..., Any] | Program | None = None,
     *,
     in_axes: Any = 0,
     batch_ndim: int = 1,
@@ -126,12 +140,14 @@ def batch(
 
     Args:
         fn: A plain Python function. The functions that it calls are batched with it.
+            It may also be a `Program` that was built by hand.
         in_axes: The batch axis of every argument, or a tuple with one for each. `None` shares
             an array among all members.
         batch_ndim: How many leading axes form the batch. They broadcast as in NumPy.
-        engine: "native", "masked", or "auto" for the fastest that fits.
-        backend: The array library for the masked engine. By default it follows the inputs.
-        max_stack_depth: How deep recursion may go, tail calls aside. The default is 10,000.
+        engine: "native", "stackless", "masked", or "auto" for the fastest that fits.
+        backend: The array library to run on. By default it follows the inputs.
+        max_stack_depth: How deep recursion may go, tail calls aside. The default is 10,000,
+            or 64 inside a caller's graph.
         errors: "raise" raises the exception of the first member that fails. "status" returns
             `(result, status)` instead, with the results of all the other members.
     """

@@ -2,41 +2,31 @@
 
 import ast
 import operator
-import reprlib
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
-from autobatch.frontend.arguments import Arguments
 from autobatch.frontend.plain import run_plain
-from autobatch.instructions import Array, Failure, Location, UnsupportedError
+from autobatch.instructions import Failure, Location, UnsupportedError
 
 
-def member_error(
-    function: Callable[..., Any], arguments: Arguments, flat_index: int, failure: Failure
-) -> BaseException:
-    """The member's own exception, with a note of its index and its arguments."""
-    args, kwargs = arguments.member(flat_index)
-    error = None if failure.limit else _replay(function, args, kwargs, failure)
-    error = _stand_in(failure) if error is None else error
-    position = [int(i) for i in np.unravel_index(flat_index, arguments.shape or ())]
-    index = position[0] if len(position) == 1 else tuple(position)
-    shown = [*map(reprlib.repr, args), *(f"{name}={reprlib.repr(x)}" for name, x in kwargs.items())]
-    error.add_note(
-        f"raised for member {index} of the batch: {function.__name__}({', '.join(shown)})"
-    )
-    return error
-
-
-def _replay(
-    function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], failure: Failure
+def replay(
+    function: Callable[..., Any],
+    args: list[Any],
+    kwargs: dict[str, Any],
+    shared: list[Any],
+    failure: Failure,
+    same_types: bool,
 ) -> BaseException | None:
-    """What plain Python raises, which has the user's own message and traceback."""
+    """What plain Python raises, which has the user's own message and traceback.
+
+    Without `same_types`, the function was written for tensors and may reject these arguments.
+    """
     try:
         with np.errstate(all="ignore"):
-            run_plain(function, args, kwargs)
+            run_plain(function, args, kwargs, shared)
     except failure.error as error:
         if not isinstance(error, RecursionError) or failure.error is RecursionError:
             return error
@@ -44,7 +34,7 @@ def _replay(
         pass
     except Exception as error:
         # Building the exception failed, or its class was not known ahead.
-        if failure.error is RuntimeError or _lines(error.__traceback__) & {failure.location.line}:
+        if same_types and failure.location.line in _lines(error.__traceback__):
             return error
     return None
 
@@ -57,7 +47,7 @@ def _lines(traceback: TracebackType | None) -> set[int]:
     return lines
 
 
-def _stand_in(failure: Failure) -> BaseException:
+def stand_in(failure: Failure) -> BaseException:
     if issubclass(failure.error, UnsupportedError):
         return failure.error(failure.message, "", failure.location)
     # A user's class may want other arguments, so its __init__ is not run.
@@ -86,18 +76,26 @@ def _traceback_at(location: Location) -> TracebackType | None:
 class Status:
     """How each member of a batch ended. `ok` is a boolean array in the shape of the batch."""
 
-    def __init__(self, ok: Array, explain: Callable[[int], BaseException]) -> None:
-        self.ok = ok
-        self._failed, self._explain = ~ok, explain
+    def __init__(self, ok: Any, codes: Any, explain: Callable[[int, int], BaseException]) -> None:
+        self.ok, self._codes, self._explain = ok, codes, explain
 
     def error(self, index: int | tuple[int, ...] = ()) -> BaseException | None:
         """The exception of one member, or `None` if it did not fail."""
+        codes = np.asarray(self._codes)
         position = tuple(map(operator.index, index if isinstance(index, tuple) else (index,)))
-        if not self._failed[position]:
+        if not (code := int(codes[position])):
             return None
         return self._explain(
-            int(np.ravel_multi_index(position, self.ok.shape, mode="wrap")) if position else 0
+            int(np.ravel_multi_index(position, codes.shape, mode="wrap")) if position else 0, code
         )
 
     def __repr__(self) -> str:
-        return f"<Status: {np.count_nonzero(self._failed)} of {self._failed.size} members failed>"
+        return f"Status(ok={self.ok!r})"
+
+    # These two let a tf.function return a status.
+    def __tf_flatten__(self) -> tuple[Any, Any]:
+        return (self._explain,), (self.ok, self._codes)
+
+    @classmethod
+    def __tf_unflatten__(cls, metadata: Any, components: Any) -> "Status":
+        return cls(components[0], components[1], metadata[0])

@@ -6,8 +6,9 @@ from typing import Any
 
 from autobatch.backends import Backend
 
-_CHOICES = {"engine": ("auto", "native", "masked"), "errors": ("raise", "status")}
-_DEFAULT_DEPTH = 10_000
+_CHOICES = {"engine": ("auto", "native", "stackless", "masked"), "errors": ("raise", "status")}
+# In a caller's graph, stacks cannot grow.
+_DEFAULT_DEPTH, _GRAPH_DEPTH = 10_000, 64
 # Far past what any engine has the memory for.
 _LARGEST_DEPTH = 2**31 - 1
 
@@ -28,13 +29,12 @@ class Options:
         for name in ("batch_ndim", "max_stack_depth"):
             if getattr(self, name) is not None and operator.index(getattr(self, name)) < 1:
                 raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}")
-        if self.backend is not None and (
-            isinstance(self.backend, type) or not hasattr(self.backend, "primops")
-        ):
+        if not isinstance(self.backend, Backend | None):
             raise TypeError(
                 f"backend must be an instance such as NumpyBackend(), not {self.backend!r}"
             )
 
-    @property
-    def depth(self) -> int:
-        return min(int(self.max_stack_depth or _DEFAULT_DEPTH), _LARGEST_DEPTH)
+    def depth(self, eager: bool) -> int:
+        return min(
+            int(self.max_stack_depth or (_DEFAULT_DEPTH if eager else _GRAPH_DEPTH)), _LARGEST_DEPTH
+        )

@@ -6,16 +6,22 @@ from typing import Any
 
 from autobatch.tracing import recursion_limit
 
-# While true, a batched function that is called is just its Python function, as when traced.
-RUNNING_PLAIN: ContextVar[bool] = ContextVar("autobatch_running_plain", default=False)
+# During such a run, the arrays that all members would share. A batched function that is called
+# meanwhile is just its Python function, as it is when traced.
+PLAIN_RUN: ContextVar[Sequence[Any] | None] = ContextVar("autobatch_plain_run", default=None)
 # A call through the decorator counts this many times against Python's recursion limit.
-_FRAMES_PER_CALL = 3
+_FRAMES_PER_CALL = 4
 
 
-def run_plain(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    token = RUNNING_PLAIN.set(True)
+def run_plain(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    shared: Sequence[Any] = (),
+) -> Any:
+    token = PLAIN_RUN.set(shared)
     try:
         with recursion_limit(times=_FRAMES_PER_CALL):
             return function(*args, **kwargs)
     finally:
-        RUNNING_PLAIN.reset(token)
+        PLAIN_RUN.reset(token)

@@ -13,6 +13,7 @@ from autobatch.instructions.nodes import (
     Call,
     Check,
     Const,
+    Family,
     Function,
     Instruction,
     Jump,
@@ -22,7 +23,10 @@ from autobatch.instructions.nodes import (
     Terminator,
     Var,
 )
-from autobatch.instructions.types import TensorType
+from autobatch.instructions.types import UNKNOWN, TensorType
+
+_TUPLES = Family("tuples", lambda *args: (), lambda emitter, op, args, attrs: Var())
+PACK, ITEM = (PrimOp(name, _TUPLES, lambda *args: UNKNOWN.dtype) for name in ("pack", "item"))
 
 
 @dataclass(eq=False)
@@ -55,9 +59,20 @@ class Builder:
     def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
         result = Var(op.infer(args, attrs))
         constants = [arg for arg in args if isinstance(arg, Const)]
-        if len(constants) == len(args):
+        if len(constants) == len(args) and result.type is not UNKNOWN:
             return evaluate(self, op, constants, attrs)
         self.current.body.append(Apply(result, op, args, attrs, self.location))
+        return result
+
+    def pack(self, *items: Operand) -> Var:
+        """A tuple, which may hold tuples. Type inference replaces it with its items."""
+        return self._untyped(PACK, items, ())
+
+    def item(self, packed: Operand, index: int) -> Var:
+        return self._untyped(ITEM, (packed,), (index,))
+
+    def _untyped(self, op: PrimOp, args: tuple[Operand, ...], attrs: tuple[int, ...]) -> Var:
+        self.current.body.append(Apply(result := Var(), op, args, attrs, self.location))
         return result
 
     def check(
@@ -67,7 +82,7 @@ class Builder:
             self.current.body.append(Check(failed, Failure(error, message, self.location, limit)))
 
     def call(
-        self, callee: str, args: Iterable[Operand], result_types: Iterable[TensorType]
+        self, callee: str, args: Iterable[Operand], result_types: Iterable[TensorType] = (UNKNOWN,)
     ) -> tuple[Var, ...]:
         results = tuple(Var(result_type) for result_type in result_types)
         self.current.body.append(Call(results, callee, tuple(args), self.location))
@@ -76,7 +91,7 @@ class Builder:
     def end(self, terminator: Terminator) -> None:
         self.current.terminator = terminator
 
-    def finish(self, name: str, result_types: Iterable[TensorType]) -> Function:
+    def finish(self, name: str, result_types: Iterable[TensorType] = (UNKNOWN,)) -> Function:
         """The function, without the blocks that its entry does not reach."""
         blocks = ordered(
             Block(draft.label, draft.params, tuple(draft.body), draft.terminator)

@@ -35,16 +35,21 @@ class Failure:
     """Why a member stops.
 
     A `limit` is one of ours, such as 64-bit integers, which plain Python would run past.
+    `foreign` code raised an exception of its own.
     """
 
     error: type[BaseException]
     message: str
     location: Location
     limit: bool = False
+    foreign: bool = False
 
 
 class UnsupportedError(NotImplementedError):
     """Code that cannot be batched: where it is, why, and what to write instead."""
+
+    # TensorFlow's AutoGraph would otherwise turn this into an exception of another class.
+    ag_pass_through = True
 
     def __init__(self, reason: str, remedy: str = "", location: Location | None = None) -> None:
         super().__init__(reason, remedy, location)

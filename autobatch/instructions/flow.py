@@ -1,5 +1,6 @@
 """Control flow within a function and between functions."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -66,6 +67,13 @@ class Flow:
             if latches:
                 loops[header] = members
         return loops
+
+    def loops_first(self) -> list[Label]:
+        """An order in which members wait for each other after a loop, if earlier goes first."""
+        nesting = Counter(label for members in self.loops.values() for label in members)
+        return reverse_postorder(
+            self.entry, lambda label: sorted(self.successors[label], key=lambda x: -nesting[x])
+        )
 
     @cached_property
     def live_in(self) -> dict[Label, set[Var]]:

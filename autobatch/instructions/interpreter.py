@@ -76,7 +76,7 @@ class _Frame:
 
     def _read(self, operands: Sequence[Operand]) -> list[Const]:
         return [
-            Const.of(0, x.type.dtype)
+            Const.of(np.zeros(x.type.sizes, x.type.dtype))
             if isinstance(x, Undefined)
             else (x if isinstance(x, Const) else self._values[x])
             for x in operands
@@ -85,6 +85,10 @@ class _Frame:
     def run(
         self, function: Function, args: Values
     ) -> Generator[tuple[str, list[Const]], Values, Values]:
+        if function.foreign:
+            shared = {slot: value.array for slot, value in self._values.items()}
+            rows = function.foreign(1, [x.array[None] for x in args], [True] * len(args), shared)
+            return [Const.of(np.asarray(x)[0]) for x in rows]
         blocks = {block.label: block for block in function.blocks}
         block = function.blocks[0]
         while True:

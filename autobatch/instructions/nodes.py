@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autobatch.instructions.errors import Failure, Location
-from autobatch.instructions.types import BOOL, DType, Shape, TensorType
+from autobatch.instructions.types import BOOL, UNKNOWN, DType, Shape, TensorType
 
 Array = NDArray[Any]
 
@@ -19,7 +19,7 @@ Array = NDArray[Any]
 class Var:
     """A value defined once, by an instruction or as a block's parameter."""
 
-    type: TensorType
+    type: TensorType = UNKNOWN
     name: str = ""
 
 
@@ -38,7 +38,7 @@ class Const:
 
     @property
     def array(self) -> Array:
-        return np.frombuffer(self.data, self.type.dtype).reshape(self.type.shape)  # type: ignore[arg-type]
+        return np.frombuffer(self.data, self.type.dtype).reshape(self.type.sizes)
 
     @property
     def value(self) -> Any:
@@ -81,7 +81,10 @@ class Family:
     """Primops that treat shapes, and so the batch dimension, alike."""
 
     name: str
-    shape: Callable[[Sequence[Shape]], Shape]
+    # Takes the operands' shapes, and then the attributes.
+    shape: Callable[..., Shape]
+    # Takes an emitter, the primop, operands of which some are batched, and the attributes.
+    batch: Callable[[Emitter, PrimOp, Sequence[Operand], tuple[Any, ...]], Operand]
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
@@ -102,8 +105,10 @@ class PrimOp:
 
     def infer(self, args: Sequence[Operand], attrs: tuple[Hashable, ...] = ()) -> TensorType:
         """The result's type. Raises `TypeError` for operands that the primop does not take."""
+        if any(arg.type is UNKNOWN for arg in args):
+            return UNKNOWN
         dtype = self.dtype(*(arg.type.dtype for arg in args), *attrs)
-        return TensorType(dtype, self.family.shape([arg.type.shape for arg in args]))
+        return TensorType(dtype, self.family.shape([arg.type.shape for arg in args], *attrs))
 
     def __repr__(self) -> str:
         return self.name
@@ -181,13 +186,31 @@ class Block:
     terminator: Terminator
 
 
+class Foreign(Protocol):
+    """Code outside the IR, which runs on many rows at once."""
+
+    # Whether it needs concrete values, so that it cannot be part of a graph.
+    host_only: bool
+    # Whether it gives unbatched results for unbatched arguments.
+    shareable: bool
+
+    def __call__(
+        self, rows: Any, args: Sequence[Any], batched: Sequence[bool], shared: Mapping[Operand, Any]
+    ) -> list[Any]:
+        """Results with `rows` rows, or unbatched if that is `None`. The last says which raised."""
+
+
 @dataclass(frozen=True, slots=True)
 class Function:
-    """Blocks in reverse postorder. The first is the entry, and nothing jumps to it."""
+    """Blocks in reverse postorder. The first is the entry, and nothing jumps to it.
+
+    A `foreign` function's one block only declares its parameters.
+    """
 
     name: str
     blocks: tuple[Block, ...]
     result_types: tuple[TensorType, ...]
+    foreign: Foreign | None = None
 
     @property
     def params(self) -> tuple[Var, ...]:
@@ -205,3 +228,13 @@ class Program:
     @property
     def main(self) -> Function:
         return self.functions[self.entry]
+
+    @property
+    def foreign(self) -> dict[str, Foreign]:
+        return {name: f.foreign for name, f in self.functions.items() if f.foreign}
+
+    def __str__(self) -> str:
+        # The printer is built on this module.
+        from autobatch.instructions.printer import format_program
+
+        return format_program(self)

@@ -36,6 +36,8 @@ def format_function(function: Function) -> str:
     printer = Printer(block.label for block in function.blocks)
     results = ", ".join(map(str, function.result_types))
     lines = [f"function {function.name}({printer.typed(function.params)}) -> ({results}):"]
+    if function.foreign:
+        return f"foreign {lines[0][:-1]}"
     for block in function.blocks:
         if block is not function.blocks[0]:
             params = f"({printer.typed(block.params)})" if block.params else ""

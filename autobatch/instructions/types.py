@@ -22,7 +22,23 @@ class TensorType:
         object.__setattr__(self, "dtype", np.dtype(dtype))
         object.__setattr__(self, "shape", tuple(shape))
 
+    @property
+    def is_batched(self) -> bool:
+        return None in self.shape
+
+    @property
+    def member(self) -> "TensorType":
+        """This type without the batch dimension."""
+        return TensorType(self.dtype, self.sizes) if self.is_batched else self
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """One member's shape."""
+        return tuple(size for size in self.shape if size is not None)
+
     def __str__(self) -> str:
+        if self.dtype == object:
+            return "?"
         sizes = ", ".join("batch" if size is None else str(size) for size in self.shape)
         return f"{self.dtype}[{sizes}]" if sizes else str(self.dtype)
 
@@ -30,6 +46,8 @@ class TensorType:
 BOOL = TensorType(np.bool_)
 INT = TensorType(np.int64)
 FLOAT = TensorType(np.float64)
+# In a program built by hand: a type that is left to be inferred, which may be a tuple's.
+UNKNOWN = TensorType(object)
 
 
 def is_supported(dtype: DType) -> bool:

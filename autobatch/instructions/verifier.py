@@ -99,10 +99,7 @@ def _verify_types(
 
 def _expect(operands: Iterable[Operand], types: Iterable[TensorType]) -> None:
     # Shared values have no batch dimension, and fit wherever batched ones do.
-    found, wanted = (
-        [TensorType(t.dtype, (size for size in t.shape if size is not None)) for t in group]
-        for group in ([x.type for x in operands], types)
-    )
+    found, wanted = [x.type.member for x in operands], [x.member for x in types]
     if found != wanted:
         raise MalformedProgramError(
             f"expected ({', '.join(map(str, wanted))}), found ({', '.join(map(str, found))})"

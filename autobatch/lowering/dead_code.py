@@ -30,12 +30,16 @@ T = TypeVar("T")
 
 def drop_dead_code(program: Program) -> Program:
     """Checks and calls always stay, since they may fail."""
-    needed = _needed(program)
+    needs = dependencies(program)
+    needed = set(reverse_postorder(None, lambda x: needs.get(x, ())))
     return with_functions(program, [_prune(program, f, needed) for f in program.functions.values()])
 
 
-def _needed(program: Program) -> set[Hashable]:
-    """The variables, and the (function, position) of results, that the outcome depends on."""
+def dependencies(program: Program) -> dict[Hashable, list[Hashable]]:
+    """What each variable, and each (function, position) of a result, is computed from.
+
+    `None` stands for the outcome of the program.
+    """
     needs: dict[Hashable, list[Hashable]] = defaultdict(list)
     outcome = needs[None]
     outcome += program.main.params
@@ -46,6 +50,8 @@ def _needed(program: Program) -> set[Hashable]:
             needs[target].append(source)
 
     for name, function in program.functions.items():
+        if function.foreign:
+            outcome += [*function.params, *((name, at) for at in range(len(function.result_types)))]
         params = {block.label: block.params for block in function.blocks}
         for block in function.blocks:
             for node in (*block.body, block.terminator):
@@ -61,7 +67,7 @@ def _needed(program: Program) -> set[Hashable]:
                         link([(name, at) for at in range(len(values))], values)
             for jump in jumps(block.terminator):
                 link(params[jump.target], jump.args)
-    return set(reverse_postorder(None, lambda x: needs.get(x, ())))
+    return needs
 
 
 def _prune(program: Program, function: Function, needed: set[Hashable]) -> Function:
@@ -85,7 +91,9 @@ def _prune(program: Program, function: Function, needed: set[Hashable]) -> Funct
         end = block.terminator
         end = Return(returned(function.name, end.values)) if isinstance(end, Return) else end
         blocks.append(Block(block.label, block.params, tuple(body), end))
-    return Function(function.name, tuple(blocks), returned(function.name, function.result_types))
+    return replace(
+        function, blocks=tuple(blocks), result_types=returned(function.name, function.result_types)
+    )
 
 
 def bind_fixed_params(program: Program) -> Program:

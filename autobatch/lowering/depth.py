@@ -32,13 +32,15 @@ def count_depth(program: Program) -> Program:
     cycles, limit = call_cycles(program), Shared(INT, "max_stack_depth")
 
     def counted(function: Function) -> Function:
+        if function.foreign:
+            return function
         param = Var(INT, "depth")
         depth = Const.of(0) if function is program.main else param
         blocks = []
         for block in function.blocks:
             builder = Builder()
             for x in block.body:
-                if isinstance(x, Call):
+                if isinstance(x, Call) and not program.functions[x.callee].foreign:
                     builder.location, inside = x.location, Term(builder, depth)
                     if x.callee in cycles[function.name]:
                         check_depth(inside, limit)

@@ -4,11 +4,15 @@
 different answer, so those calls must give just what `math` gives.
 """
 
-import math
+from collections.abc import Hashable
 from dataclasses import replace
 
-from autobatch.instructions import Apply, Block, Const, Function, Operand, Program
+import numpy as np
+
+from autobatch.instructions import Apply, Block, Const, Operand, Program, Var
 from autobatch.instructions.flow import with_functions
+from autobatch.instructions.graphs import reverse_postorder
+from autobatch.lowering.dead_code import dependencies
 from autobatch.primops import LIBRARY, core, defined
 
 _STEPS = (
@@ -20,30 +24,54 @@ _STEPS = (
     defined.float_floor_divide,
     defined.float_remainder,
 )
+# These are expected to give whole numbers at times, which is what they are compared with.
+_LANDING = ("pow", "cbrt", "exp2", "log2", "log10")
 
 
 def mark_exact_calls(program: Program) -> Program:
-    return with_functions(program, map(_mark, program.functions.values()))
+    blocks = [block for function in program.functions.values() for block in function.blocks]
+    origins: dict[Hashable, Apply] = {
+        x.result: x for block in blocks for x in block.body if isinstance(x, Apply)
+    }
+    needs = dependencies(program)
+    needs[None] = [arg for x in origins.values() if _magnifies(x) for arg in x.args]
+
+    def sources(node: Hashable) -> list[Hashable]:
+        return [
+            x for x in needs.get(node, ()) if not isinstance(x, Var) or x.type.dtype.kind == "f"
+        ]
+
+    def lands(operand: Operand) -> list[Hashable]:
+        """The calls behind a power, a logarithm, or a logarithm to a base."""
+        if (x := origins.get(operand)) is None:
+            return []
+        logs = x.op is core.divide and getattr(origins.get(x.args[0]), "op", None) is LIBRARY["log"]
+        return [*x.args] if logs else [x.result] * (x.op.name in _LANDING)
+
+    sensitive = set(reverse_postorder(None, sources))
+    for x in origins.values():
+        if x.op in (core.less, core.less_equal):
+            sensitive.update(*map(lands, x.args))
+
+    def mark(block: Block) -> Block:
+        body = [
+            replace(x, attrs=("exact",))
+            if isinstance(x, Apply) and x.op.name in LIBRARY and x.result in sensitive
+            else x
+            for x in block.body
+        ]
+        return replace(block, body=tuple(body))
+
+    return with_functions(
+        program, (replace(f, blocks=tuple(map(mark, f.blocks))) for f in program.functions.values())
+    )
 
 
 def _magnifies(x: Apply) -> bool:
     if x.op in (core.equal, core.not_equal):
         # Every version agrees on which results are zero, infinite or NaN.
-        special = any(isinstance(a, Const) and abs(a.value) in (0, math.inf) for a in x.args)
+        special = any(
+            isinstance(a, Const) and np.isin(abs(a.array), (0, np.inf)).all() for a in x.args
+        )
         return not special and x.args[0] != x.args[1]
     return x.op in _STEPS
-
-
-def _mark(function: Function) -> Function:
-    sensitive: set[Operand] = set()
-    blocks: list[Block] = []
-    for block in reversed(function.blocks):
-        body = []
-        for x in reversed(block.body):
-            if isinstance(x, Apply) and (x.result in sensitive or _magnifies(x)):
-                sensitive.update(arg for arg in x.args if arg.type.dtype.kind == "f")
-                if x.op.name in LIBRARY:
-                    x = replace(x, attrs=("exact",))
-            body.append(x)
-        blocks.append(replace(block, body=tuple(reversed(body))))
-    return replace(function, blocks=tuple(reversed(blocks)))

@@ -26,7 +26,7 @@ from autobatch.instructions.flow import Flow, with_blocks
 from autobatch.instructions.interpreter import evaluate
 from autobatch.instructions.traversal import rename
 from autobatch.lowering.rules import COMMUTATIVE, RULES
-from autobatch.primops import Term, core
+from autobatch.primops import DEFINITIONS, Term, core
 
 
 class Folder:
@@ -69,10 +69,10 @@ class Folder:
             args = args[::-1]
         if op in RULES:
             simpler = RULES[op](self._origins, *(Term(self, arg) for arg in args))
-            if simpler is not None:
+            if simpler is not None and simpler.operand.type == op.infer(args, attrs):
                 return simpler.operand
-        if op.define and op in self._expanded:
-            return op.define(self, *args, *attrs)
+        if op in self._expanded and op in DEFINITIONS:
+            return DEFINITIONS[op](self, *args, *attrs)
         if (result := self.recall((op, args, attrs))) is None:
             result = Var(op.infer(args, attrs))
             self._origins[result] = Apply(result, op, args, attrs, self.location)

@@ -28,7 +28,7 @@ def inline(program: Program, within_cycles: bool = False) -> Program:
         else:
             recursive = bool(cycles[callee.name])
         size = cost(callee.blocks) + len(callee.blocks)
-        return not recursive and size * (sites[callee.name] - 1) <= _COPIED_COST
+        return not (recursive or callee.foreign) and size * (sites[callee.name] - 1) <= _COPIED_COST
 
     for name in reversed(program.functions):
         callees = {call.callee: functions[call.callee] for call in calls(functions[name])}

@@ -18,8 +18,11 @@ from autobatch.primops import PRIMOPS
 Pass = Callable[[Program], Program]
 
 
-def common_passes(provided: Container[PrimOp]) -> list[Pass]:
-    """For every engine. The primops that it has not `provided` give way to their definitions."""
+def common_passes(provided: Container[PrimOp], speculate: bool = True) -> list[Pass]:
+    """For every engine. The primops that it has not `provided` give way to their definitions.
+
+    To `speculate` is to compute both sides of a cheap branch, which would spoil gradients.
+    """
     expanded = {op for op in PRIMOPS.values() if op not in provided}
     return [
         inline,
@@ -32,8 +35,7 @@ def common_passes(provided: Container[PrimOp]) -> list[Pass]:
         # Unused values go first, or the checks in their definitions would keep them.
         simplify,
         partial(simplify, expanded=expanded),
-        select_cheap_branches,
-        simplify,
+        *([select_cheap_branches, simplify] if speculate else []),
     ]
 
 

@@ -7,7 +7,7 @@ fall together, and those to one function become one wider call.
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from autobatch.instructions import Apply, Call, Operand, Var
+from autobatch.instructions import Apply, Call, Check, Operand, Var
 from autobatch.instructions.traversal import reads, writes
 from autobatch.lowering.predication import Kernel, Masked
 from autobatch.primops import core
@@ -43,20 +43,28 @@ class Segment:
 
 
 def segments(kernel: Kernel) -> list[Segment]:
-    """The last segment has no calls."""
+    return _recomputing(kernel, waves(kernel.body))
+
+
+def waves(body: Iterable[Masked]) -> list[Segment]:
+    """Only the last segment has no calls. No call moves ahead of a check that Python makes."""
+    guarded = 0
     found = [Segment([], [], {})]
     ready: dict[Operand, int] = {}
-    for step in kernel.body:
+    for step in body:
         instruction = step.instruction
         at = max(ready.get(x, 0) for x in (step.mask, *reads(instruction)))
+        if isinstance(instruction, Check):
+            guarded = guarded if instruction.failure.limit else max(guarded, at)
         if isinstance(instruction, Call):
+            at = max(at, guarded)
             found[at].calls.setdefault(instruction.callee, []).append(Site(instruction, step.mask))
             if (at := at + 1) == len(found):
                 found.append(Segment([], [], {}))
         else:
             found[at].body.append(step)
         ready.update(dict.fromkeys(writes(instruction), at))
-    return _recomputing(kernel, found)
+    return found
 
 
 def _recomputing(kernel: Kernel, plain: list[Segment]) -> list[Segment]:
@@ -78,12 +86,12 @@ def _recomputing(kernel: Kernel, plain: list[Segment]) -> list[Segment]:
     return found
 
 
-def varying_values(kernels: Mapping[str, Kernel], entry: str) -> set[Var]:
-    """The variables that may differ between the rows of one call.
+def varying_values(kernels: Mapping[str, Kernel], known: Iterable[Var]) -> set[Var]:
+    """The variables that may differ between the rows of one call, given some that are `known` to.
 
     A loop's rows go round in step, so even its counter is the same for all of them.
     """
-    varying = set(kernels[entry].params)
+    varying = set(known)
     schedules = {name: segments(kernel) for name, kernel in kernels.items()}
 
     def receive(params: Iterable[Var], arrivals: list[tuple[Operand, ...]]) -> None:

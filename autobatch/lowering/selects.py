@@ -17,7 +17,7 @@ from autobatch.instructions import (
     Terminator,
 )
 from autobatch.instructions.flow import with_blocks, with_functions
-from autobatch.instructions.traversal import cost, jumps, reads
+from autobatch.instructions.traversal import cost, defined_in, jumps, reads
 from autobatch.primops import core
 
 _ARM_COST = 10
@@ -42,7 +42,10 @@ def _convert(function: Function) -> Function:
     for block in reversed(function.blocks):
         if isinstance(branch := block.terminator, Branch):
             then, otherwise = arm(branch.then), arm(branch.otherwise)
-            if _go_on_alike(then.terminator, otherwise.terminator):
+            values = [*defined_in([then, otherwise]), *reads(then.terminator)]
+            if _go_on_alike(then.terminator, otherwise.terminator) and not any(
+                x.type.shape for x in values
+            ):
                 blocks[block.label] = block = _both(block, branch, then, otherwise)
                 arrivals.subtract(jump.target for jump in jumps(block.terminator))
     return with_blocks(function, blocks.values())

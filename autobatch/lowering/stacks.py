@@ -4,13 +4,14 @@ A value lives in a temporary if one step both makes and uses it, and in a regist
 step uses it. It goes on a stack only while a call that may overwrite its register is running.
 """
 
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from autobatch.instructions import (
+    INT,
     TRUE,
-    Apply,
     Block,
     Branch,
     Builder,
@@ -18,6 +19,7 @@ from autobatch.instructions import (
     Check,
     Const,
     Fail,
+    Foreign,
     Function,
     Instruction,
     Jump,
@@ -30,7 +32,6 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.instructions.flow import Flow, call_cycles
-from autobatch.instructions.graphs import reverse_postorder
 from autobatch.instructions.printer import Printer
 from autobatch.instructions.traversal import defined_in, rename, writes
 from autobatch.lowering.alternatives import Slot, slots
@@ -49,6 +50,8 @@ class Step:
     """
 
     name: str
+    # Equal for the steps of one loop or one recursion, and `None` outside those.
+    cycle: Hashable
     pops: tuple[tuple[Var, Slot], ...]
     body: tuple[Instruction, ...]
     pushes: tuple[tuple[Slot, Operand], ...]
@@ -65,7 +68,8 @@ class StackProgram:
 
     params: tuple[Var, ...]
     shared: tuple[Shared, ...]
-    prologue: tuple[Apply, ...]
+    foreign: Mapping[str, Foreign]
+    prologue: tuple[Instruction, ...]
     steps: tuple[Step, ...]
     start: int
     counter: Var
@@ -112,52 +116,56 @@ def allocate_stacks(program: Program) -> StackProgram:
     return _Allocator(program).result
 
 
-def _cut_at_calls(function: Function) -> _Layout:
+def _cut_at_calls(function: Function, foreign: Container[str]) -> _Layout:
     blocks, resumed = [], {}
     for block in function.blocks:
-        label, params, first = block.label, block.params, 0
-        for at, instruction in enumerate(block.body):
-            if isinstance(instruction, Call):
-                resumed[after := Label()] = instruction
-                call = replace(instruction, results=())
-                blocks.append(Block(label, params, (*block.body[first:at], call), Jump(after)))
-                label, params, first = after, instruction.results, at + 1
-        blocks.append(Block(label, params, block.body[first:], block.terminator))
+        label, params = block.label, block.params
+        body: list[Instruction] = []
+        for x in block.body:
+            if isinstance(x, Call) and x.callee not in foreign:
+                resumed[after := Label()] = x
+                blocks.append(Block(label, params, (*body, replace(x, results=())), Jump(after)))
+                label, params, body = after, x.results, []
+                continue
+            if isinstance(x, Call) and any(isinstance(earlier, Check) for earlier in body):
+                # Foreign code sees only the members that passed every check before it.
+                blocks.append(Block(label, params, tuple(body), Jump(after := Label())))
+                label, params, body = after, (), []
+            body.append(x)
+        blocks.append(Block(label, params, tuple(body), block.terminator))
     function = replace(function, blocks=tuple(blocks))
     results = tuple(Var(tensor, f"{function.name}.result") for tensor in function.result_types)
     return_to = Var(batched(_COUNTER), f"{function.name}.return")
     return _Layout(function, Flow(function), results, return_to, resumed)
 
 
-def _loops_first(flow: Flow) -> list[Label]:
-    """Earlier steps run first, so in this order members wait for each other after a loop."""
-
-    def nesting(label: Label) -> int:
-        return -sum(label in members for members in flow.loops.values())
-
-    return reverse_postorder(flow.entry, lambda label: sorted(flow.successors[label], key=nesting))
-
-
 class _Allocator:
     def __init__(self, program: Program) -> None:
-        self._cycles = call_cycles(program)
+        self._cycles, self._foreign = call_cycles(program), program.foreign
         self._layouts = {
-            name: _cut_at_calls(program.functions[name]) for name in reversed(self._cycles)
+            name: _cut_at_calls(program.functions[name], self._foreign)
+            for name in reversed(self._cycles)
+            if name not in self._foreign
         }
-        order = [(x, label) for x in self._layouts.values() for label in _loops_first(x.flow)]
+        order = [(x, label) for x in self._layouts.values() for label in x.flow.loops_first()]
+        # Steps that call foreign code go last, which leaves the rest of each cycle together.
+        order.sort(
+            key=lambda at: any(
+                isinstance(x, Call) and x.callee in self._foreign
+                for x in at[0].flow.blocks[at[1]].body
+            )
+        )
         self._number = {label: Const.of(np.int32(at)) for at, (_, label) in enumerate(order)}
         self._finished = Const.of(np.int32(len(order)))
-        self._counter, self._level = (
-            Var(batched(_COUNTER), "counter"),
-            Var(batched(_COUNTER), "level"),
-        )
-        self._limit = Shared(_COUNTER, "max_stack_depth")
+        self._counter, self._level = Var(batched(_COUNTER), "counter"), Var(batched(INT), "level")
+        self._limit = Shared(INT, "max_stack_depth")
         self._entry = program.entry
-        self._prologue: list[Apply] = []
+        self._prologue: list[Instruction] = []
         steps = tuple(self._step(layout, layout.flow.blocks[label]) for layout, label in order)
         self.result = StackProgram(
             program.main.params,
             (*program.shared, self._limit),
+            self._foreign,
             tuple(self._prologue),
             steps,
             self._number[program.main.blocks[0].label].value,
@@ -166,11 +174,16 @@ class _Allocator:
             self._layouts[program.entry].results,
         )
 
+    def _cycle(self, layout: _Layout, label: Label) -> Hashable:
+        """The recursion that a block is part of, or else its innermost loop."""
+        headers = [header for header, members in layout.flow.loops.items() if label in members]
+        return self._cycles[layout.function.name] or (headers[-1] if headers else None)
+
     def _saved(self, layout: _Layout, call: Call, after: Label) -> dict[Var, Slot]:
         if call.callee not in self._cycles[layout.function.name]:
             return {}
         live = layout.flow.live_in[after]
-        saved = [x for x in defined_in(layout.function.blocks) if x in live and _is_batched(x)]
+        saved = [x for x in defined_in(layout.function.blocks) if x in live and x.type.is_batched]
         saved.append(layout.return_to)
         return dict(zip(saved, slots(saved), strict=True))
 
@@ -190,9 +203,9 @@ class _Allocator:
                 now[self._level] = (level := level - 1).operand
         call = None
         for instruction in (rename(x, now) for x in block.body):
-            if isinstance(instruction, Call):
+            if isinstance(instruction, Call) and instruction.callee not in self._foreign:
                 call = instruction
-            elif isinstance(instruction, Apply) and not _is_batched(instruction.result):
+            elif any(not x.type.is_batched for x in writes(instruction)):
                 self._prologue.append(instruction)
             else:
                 builder.current.body.append(instruction)
@@ -224,9 +237,12 @@ class _Allocator:
                 for x in sides[0] | sides[1]:
                     kept = now.get(x, x) if x in live else None
                     a, b = (side.get(x, kept) for side in sides)
-                    stores[x] = (
-                        builder.apply(core.select, condition, a, b) if a and b else a or b or x
+                    both = (
+                        a
+                        and b
+                        and core.select.family.batch(builder, core.select, (condition, a, b), ())
                     )
+                    stores[x] = both or a or b or x
             case Return(values):
                 stores.pop(layout.return_to, None)
                 stores.update(zip(layout.results, values, strict=True))
@@ -241,12 +257,9 @@ class _Allocator:
         useful = [(x, v) for x, v in stores.items() if v is not x or x in made]
         return Step(
             layout.function.name,
+            self._cycle(layout, block.label),
             tuple(pops),
             tuple(builder.current.body),
             tuple(pushes),
             tuple(useful),
         )
-
-
-def _is_batched(operand: Operand) -> bool:
-    return None in operand.type.shape

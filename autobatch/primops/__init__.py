@@ -2,6 +2,7 @@
 
 from autobatch.instructions import PrimOp
 from autobatch.primops import core, defined
+from autobatch.primops.formulas import FORMULAS
 from autobatch.primops.library import LIBRARY
 from autobatch.primops.terms import Term
 
@@ -11,4 +12,7 @@ PRIMOPS = {
     if isinstance(op, PrimOp)
 } | LIBRARY
 
-__all__ = ["LIBRARY", "PRIMOPS", "Term", "core", "defined"]
+# For every primop that can be written in others: a function of an emitter and its arguments.
+DEFINITIONS = {op: op.define for op in PRIMOPS.values() if op.define} | FORMULAS
+
+__all__ = ["DEFINITIONS", "LIBRARY", "PRIMOPS", "Term", "core", "defined"]

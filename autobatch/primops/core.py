@@ -1,12 +1,23 @@
 """The primops that every engine provides itself. Integers wrap, and floats follow IEEE 754."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from autobatch.instructions import BOOL, FLOAT, Array, DType, PrimOp
-from autobatch.primops.families import ELEMENTWISE, INDEXING, alike, chosen, converted, element
+from autobatch.primops.families import (
+    CONTRACTION,
+    ELEMENTWISE,
+    INDEXING,
+    REDUCTION,
+    RESHAPE_OP,
+    alike,
+    chosen,
+    converted,
+    element,
+)
 
 # Integers up to this size convert to float64 exactly.
 EXACT_INTEGERS = 2**53
@@ -71,5 +82,26 @@ select = PrimOp("select", ELEMENTWISE, chosen, np.where)
 cast = PrimOp("cast", ELEMENTWISE, converted, lambda x, dtype: x.astype(dtype))
 # The same bits as another dtype of the same size.
 reinterpret = PrimOp("reinterpret", ELEMENTWISE, converted, lambda x, dtype: x.view(dtype))
-# Reads the array as flat, in C order. An index outside it reads some element inside it.
-take = PrimOp("take", INDEXING, element, lambda x, index: x.take(index, mode="clip"), cost=10)
+# The same value, through which no gradient flows.
+detach = PrimOp("detach", ELEMENTWISE, alike("f", 1), lambda x: x)
+
+
+def _take(array: Array, index: Array, axes: int) -> Array:
+    rows = array.reshape(math.prod(array.shape[:axes]), *array.shape[axes:])
+    return rows.take(index, axis=0, mode="clip")
+
+
+def _reduce(array: Array, how: str, axes: tuple[int, ...]) -> Any:
+    return getattr(np, how).reduce(array, axes, array.dtype)
+
+
+def _contract(first: Array, second: Array, subscripts: str) -> Any:
+    return np.einsum(subscripts, first, second, optimize=first.size * second.size > 1 << 16)
+
+
+# Indexes the array's first `axes` axes as one, in C order. An index outside reads some row inside.
+take = PrimOp("take", INDEXING, element, _take, cost=10)
+reshape = RESHAPE_OP
+# Its attributes are "add" or "bitwise_or", and the axes.
+reduce = PrimOp("reduce", REDUCTION, alike("biuf", 1), _reduce, cost=10)
+contract = PrimOp("contract", CONTRACTION, alike("iuf", 2), _contract, cost=40)

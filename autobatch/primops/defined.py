@@ -1,26 +1,19 @@
 """Primops defined in other primops, which every engine therefore has."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import BOOL, FLOAT, DType, Emitter, Operand, PrimOp, limits
+from autobatch.instructions import BOOL, FLOAT, DType, PrimOp, limits
 from autobatch.primops import core
 from autobatch.primops.families import ELEMENTWISE, alike, converted
-from autobatch.primops.terms import Term
+from autobatch.primops.terms import Term, definition
 
 
 def _defined(rule: Callable[..., DType], cost: int) -> Callable[[Callable[..., Term]], PrimOp]:
-    def record(formula: Callable[..., Term]) -> PrimOp:
-        def define(emitter: Emitter, *args: Any) -> Operand:
-            return formula(
-                *(Term(emitter, x) if isinstance(x, Operand) else x for x in args)
-            ).operand
-
-        return PrimOp(formula.__name__, ELEMENTWISE, rule, define=define, cost=cost)
-
-    return record
+    return lambda formula: PrimOp(
+        formula.__name__, ELEMENTWISE, rule, define=definition(formula), cost=cost
+    )
 
 
 def overflow_message(dtype: DType) -> str:

@@ -1,30 +1,92 @@
-"""The shape rules and dtype rules that primops share."""
+"""What primops have in common: rules for dtypes, for shapes, and for the batch dimension."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import BOOL, INT, DType, Family, Shape
+from autobatch.instructions import BOOL, INT, DType, Emitter, Family, Operand, PrimOp, Shape
 
 
-def _one_shape(shapes: Sequence[Shape]) -> Shape:
-    distinct = {shape for shape in shapes if shape}
-    if len(distinct) > 1:
-        raise TypeError("operands differ in shape")
-    return distinct.pop() if distinct else ()
+def _split(shape: Shape) -> tuple[Shape, tuple[int, ...]]:
+    """The batch dimension if there is one, and one member's shape."""
+    return (None,) * (None in shape), tuple(size for size in shape if size is not None)
 
 
-def _index_shape(shapes: Sequence[Shape]) -> Shape:
-    source, index = shapes
-    if None in source:
-        raise TypeError("the indexed array must be shared")
-    return index
+def _broadcast(shapes: Sequence[Shape], *attrs: Any) -> Shape:
+    if not any(shapes):
+        return ()
+    batches, members = zip(*map(_split, shapes), strict=True)
+    try:
+        return (*max(batches), *np.broadcast_shapes(*members))
+    except ValueError:
+        raise TypeError(f"the shapes {' and '.join(map(str, members))} do not broadcast") from None
 
 
-# Operands have one shape, or are scalars. The batch is one more dimension of that shape.
-ELEMENTWISE = Family("elementwise", _one_shape)
-# The result is shaped like the index, so a batched index reads a shared array in place.
-INDEXING = Family("indexing", _index_shape)
+def _align(
+    emitter: Emitter, op: PrimOp, args: Sequence[Operand], attrs: tuple[Any, ...]
+) -> Operand:
+    """Pad batched operands to one rank, so that their batch dimensions line up."""
+    rank = max(len(x.type.member.shape) for x in args)
+    padded = [
+        emitter.apply(RESHAPE_OP, x, attrs=((None, *(1,) * missing, *x.type.member.shape),))
+        if x.type.is_batched and (missing := rank - len(x.type.member.shape))
+        else x
+        for x in args
+    ]
+    return emitter.apply(op, *padded, attrs=attrs)
+
+
+def _unchanged(
+    emitter: Emitter, op: PrimOp, args: Sequence[Operand], attrs: tuple[Any, ...]
+) -> Operand:
+    return emitter.apply(op, *args, attrs=attrs)
+
+
+def _keep_batch(
+    emitter: Emitter, op: PrimOp, args: Sequence[Operand], attrs: tuple[Any, ...]
+) -> Operand:
+    return emitter.apply(op, *args, attrs=((None, *attrs[0]),))
+
+
+def _indexed(shapes: Sequence[Shape], axes: int) -> Shape:
+    (array_batch, array), (index_batch, index) = map(_split, shapes)
+    return (*max(array_batch, index_batch), *index, *array[axes:])
+
+
+def _reduced(shapes: Sequence[Shape], how: str, axes: tuple[int, ...]) -> Shape:
+    return tuple(size for at, size in enumerate(shapes[0], -len(shapes[0])) if at not in axes)
+
+
+def _contracted(shapes: Sequence[Shape], subscripts: str) -> Shape:
+    inputs, output = subscripts.split("->")
+    sizes: dict[str, int | None] = {}
+    for letters, shape in zip(inputs.split(","), shapes, strict=True):
+        for letter, size in zip(letters, shape, strict=True):
+            if sizes.setdefault(letter, size) != size:
+                raise TypeError(f"the shapes {' and '.join(map(str, shapes))} do not line up")
+    return tuple(sizes[letter] for letter in output)
+
+
+def _name_batch(
+    emitter: Emitter, op: PrimOp, args: Sequence[Operand], attrs: tuple[Any, ...]
+) -> Operand:
+    inputs, output = attrs[0].split("->")
+    named = [
+        "Z" * x.type.is_batched + letters
+        for x, letters in zip(args, inputs.split(","), strict=True)
+    ]
+    return emitter.apply(op, *args, attrs=(f"{','.join(named)}->Z{output}",))
+
+
+ELEMENTWISE = Family("elementwise", _broadcast, _align)
+# A batched index reads a shared array in place.
+INDEXING = Family("indexing", _indexed, _unchanged)
+# Axes count from the end, so a batch dimension in front does not move them.
+REDUCTION = Family("reduction", _reduced, _unchanged)
+# A product with a shared matrix becomes one matrix product across members.
+CONTRACTION = Family("contraction", _contracted, _name_batch)
+RESHAPING = Family("reshaping", lambda shapes, shape: shape, _keep_batch)
 
 
 def alike(kinds: str, arity: int, result: DType | None = None) -> Callable[..., DType]:
@@ -50,7 +112,15 @@ def chosen(condition: DType, first: DType, second: DType) -> DType:
     return first
 
 
-def element(array: DType, index: DType) -> DType:
+def element(array: DType, index: DType, axes: int) -> DType:
     if index != INT.dtype:
         raise TypeError("expected an int64 index")
     return array
+
+
+def _reshape(array: Any, shape: Shape) -> Any:
+    return array.reshape([len(array) if size is None else size for size in shape])
+
+
+# Here, because the elementwise family's own batching rule needs it.
+RESHAPE_OP = PrimOp("reshape", RESHAPING, alike("biuf", 1), _reshape)

@@ -39,6 +39,10 @@ class Term:
     __le__, __ge__ = _forward(core.less_equal), _reflected(core.less_equal)
     equals, differs = _forward(core.equal), _forward(core.not_equal)
 
+    @staticmethod
+    def of(emitter: Emitter, value: Any) -> Term:
+        return Term(emitter, Const.of(value))
+
     def __neg__(self) -> Term:
         return self.apply(core.negative)
 
@@ -57,8 +61,12 @@ class Term:
 
     @property
     def constant(self) -> Any:
-        """The term's value if it is known, or `None`."""
-        return self.operand.value if isinstance(self.operand, Const) else None
+        """The term's value if it is a known scalar, or `None`."""
+        return self.operand.value if isinstance(self.operand, Const) and not self.shape else None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operand.type.sizes
 
     def like(self, other: Term | float) -> Term:
         return other if isinstance(other, Term) else Term(self.emitter, Const.of(other, self.dtype))
@@ -77,8 +85,10 @@ class Term:
         return self.apply(core.select, model.like(first), model.like(second))
 
     def fails(self, error: type[BaseException], message: str, limit: bool = False) -> None:
-        """Fail the members for which this bool holds."""
-        self.emitter.check(self.operand, error, message, limit)
+        """Fail the members for which this bool holds, in any of its elements."""
+        axes = tuple(range(-len(self.shape), 0))
+        failed = self.apply(core.reduce, attrs=("bitwise_or", axes)) if axes else self
+        self.emitter.check(failed.operand, error, message, limit)
 
     def is_nan(self) -> Term:
         return self.differs(self)
@@ -88,3 +98,12 @@ class Term:
 
     def is_finite(self) -> Term:
         return abs(self) < math.inf
+
+
+def definition(formula: Callable[..., Term]) -> Callable[..., Operand]:
+    """A primop's `define`, from a function of terms and then attributes."""
+
+    def define(emitter: Emitter, *args: Any) -> Operand:
+        return formula(*(Term(emitter, x) if isinstance(x, Operand) else x for x in args)).operand
+
+    return define

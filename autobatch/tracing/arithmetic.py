@@ -4,7 +4,8 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,21 @@ from autobatch.instructions import (
     Const,
     DType,
     PrimOp,
+    TensorType,
     UnsupportedError,
     limits,
 )
 from autobatch.primops import LIBRARY, Term, core, defined
 from autobatch.tracing import prelude
 from autobatch.tracing.frame import Frame, number
-from autobatch.tracing.values import Number, Value, convert, number_type_of, python_flag
+from autobatch.tracing.values import (
+    Number,
+    Value,
+    array_shape,
+    convert,
+    number_type_of,
+    python_flag,
+)
 from autobatch.type_inference import NumberType, Static, promote
 
 Operator = Callable[..., Any]
@@ -62,11 +71,6 @@ def natural(frame: Frame, value: Value) -> Term:
     return convert(frame.builder, value, known_type(value).tensor.dtype)
 
 
-def needs_integer(frame: Frame, what: str) -> NoReturn:
-    hint = "a value that is an int on some paths and a float on others is a float; use int()"
-    frame.fail(TypeError, f"{what} needs integers, not floats ({hint})")
-
-
 @dataclass(frozen=True)
 class Pair:
     """The two operands of an operator."""
@@ -77,7 +81,13 @@ class Pair:
 
     @property
     def dtype(self) -> DType:
-        return promote(known_type(self.left), known_type(self.right))
+        dtype = promote(known_type(self.left), known_type(self.right))
+        constants = [x.value for x in (self.left, self.right) if isinstance(x, Static)]
+        if dtype.kind == "i" and all(known_type(x).python for x in (self.left, self.right)):
+            # The loop would pass a narrow input as a Python int, so a larger constant is no error.
+            fits = all(limits(dtype)[0] <= x <= limits(dtype)[1] for x in constants)
+            return dtype if fits else INT.dtype
+        return dtype
 
     @property
     def python(self) -> Term:
@@ -86,6 +96,12 @@ class Pair:
         if len(flags) < 2 or FALSE in flags:
             return self.frame.term(FALSE if FALSE in flags else (*flags, TRUE)[0])
         return self.frame.term(flags[0]) & self.frame.term(flags[1])
+
+    def check_shapes(self) -> None:
+        try:
+            np.broadcast_shapes(array_shape(self.left), array_shape(self.right))
+        except ValueError as error:
+            self.frame.fail(ValueError, str(error))
 
     def terms(self, dtype: Any = None) -> tuple[Term, Term]:
         dtype = self.dtype if dtype is None else dtype
@@ -110,6 +126,7 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     ):
         return fold(frame, function, left.value, right.value)
     pair = Pair(frame, left, right)
+    pair.check_shapes()
     _refuse_unknown_wrapping(known_type(left), known_type(right))
     if pair.dtype.kind == "b" and function not in _BITWISE:
         return frame.choose(
@@ -117,7 +134,78 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
             lambda: binary(frame, function, *(number(x.cast(np.int64)) for x in pair.terms())),
             lambda: _numpy_bools(pair, function),
         )
-    return _BINARY[function](pair)
+    if function in _ON_BITS and pair.dtype.kind == "f":
+        if "f" not in {known_type(x).tensor.dtype.kind for x in (left, right)}:
+            frame.fail(TypeError, "uint64 and a signed integer have no common integer type")
+        return binary(
+            frame, function, *(whole(frame, x, "a bitwise operator") for x in (left, right))
+        )
+    result = _BINARY[function](pair)
+    return (
+        result
+        if function is operator.truediv
+        else _still_narrow(frame, result, function, left, right)
+    )
+
+
+def whole(frame: Frame, value: Value, what: str) -> Value:
+    """A number that must be an integer. One that shares a variable with a float may still be."""
+    if known_type(value).tensor.dtype.kind != "f":
+        return value
+    message = f"{what} needs integers, not floats"
+    if not isinstance(value, Number) or value.narrow is None or value.narrow.kind == "f":
+        frame.fail(TypeError, message)
+    (~frame.term(value.narrowed)).fails(TypeError, message)
+    return Number(natural(frame, value).cast(np.int64).operand, value.python)
+
+
+def _still_narrow(frame: Frame, result: Value, function: Operator, *operands: Value) -> Value:
+    """Follow the members for which an operator really works on narrower integers.
+
+    Their results are computed in the wider dtype, which is right for as long as they fit both.
+    """
+    types = [known_type(x) for x in operands]
+    if (
+        not isinstance(result, Number)
+        or array_shape(result)
+        or all(x.narrow is None for x in types)
+    ):
+        return result
+    own = [
+        x if x.narrow is None else NumberType(TensorType(x.narrow), x.narrow == INT.dtype)
+        for x in types
+    ]
+    narrow, y = promote(own[0], own[-1]), frame.term(result.operand)
+    if narrow == y.dtype or any(x.tensor.dtype.kind == "f" for x in own):
+        return result
+    flag = reduce(
+        operator.and_,
+        (
+            frame.term(x.narrowed)
+            for x in operands
+            if isinstance(x, Number) and x.narrow is not None
+        ),
+    )
+    if function is operator.pow:
+        flag &= ~(natural(frame, operands[1]) < 0) if types[1].tensor.dtype.kind != "b" else flag
+    low, high = limits(narrow) if narrow.kind != "f" else limits(INT.dtype)
+    checked = [y]
+    if y.dtype.kind == "f":
+        exact = 2 ** (np.finfo(y.dtype).nmant + 1) - 1
+        low, high = max(low, -exact), min(high, exact)
+        checked += [
+            convert(frame.builder, x, y.dtype)
+            for x, t in zip(operands, types, strict=True)
+            if t.tensor == INT
+        ]
+        # An integer zero has no sign.
+        y = flag.select(y + 0, y)
+    outside = reduce(operator.or_, ((x < low) | (x > high) for x in checked))
+    message = (
+        f"a value that is {narrow} on some paths and {y.dtype} on others outgrew what both hold"
+    )
+    (outside & flag).fails(OverflowError, f"{message}; give it one type on every path", limit=True)
+    return Number(y.operand, result.python, narrow, flag.operand)
 
 
 def _refuse_unknown_wrapping(*types: NumberType) -> None:
@@ -150,7 +238,11 @@ def _ring(op: PrimOp) -> Callable[[Pair], Value]:
             # A Python int that shares a variable with an unsigned one must not wrap.
             overflows = a.apply(defined.OVERFLOWS[op], b) & pair.python
             overflows.fails(OverflowError, defined.overflow_message(a.dtype), limit=True)
-        return pair.result(a.apply(defined.CHECKED[op] if a.dtype.kind == "i" else op, b))
+        return pair.result(
+            a.apply(
+                defined.CHECKED[op] if a.dtype.kind == "i" and not (a.shape or b.shape) else op, b
+            )
+        )
 
     return apply
 
@@ -192,8 +284,6 @@ def _rounding_down(whole: PrimOp, real: PrimOp) -> Callable[[Pair], Value]:
 
 def _bitwise(op: PrimOp) -> Callable[[Pair], Value]:
     def apply(pair: Pair) -> Value:
-        if pair.dtype.kind == "f":
-            needs_integer(pair.frame, "a bitwise operator")
         a, b = pair.terms()
         if op in (core.left_shift, core.right_shift):
             pair.fails_in_python(b < 0, ValueError, "negative shift count")
@@ -212,11 +302,14 @@ def _power(pair: Pair) -> Value:
     frame, (a, b) = pair.frame, pair.terms()
     message = "an int to a negative power is a float, and to any other an int; write float(a) ** b"
     (b < 0).fails(ValueError, message, limit=True)
-    if a.constant == 2:
+    if a.shape or b.shape:
+        if exponent is None:
+            raise UnsupportedError("integer arrays take only constant powers", "Use floats.")
+    elif a.constant == 2:
         return binary(frame, operator.lshift, pair.result(a.like(1)), pair.result(b))
     if exponent is None:
         return frame.call(prelude.integer_power, *map(pair.result, (a.like(1), a, b)))
-    power = pair.result(a if exponent else a.like(1))
+    power = pair.result(a if exponent else (a ^ a) + 1)
     for bit in f"{int(exponent):b}"[1:]:
         power = binary(frame, operator.mul, power, power)
         power = binary(frame, operator.mul, power, pair.result(a)) if bit == "1" else power
@@ -230,8 +323,9 @@ def float_power(pair: Pair, dtype: DType, rules: Operator) -> Value:
     pole = a.equals(0) & ((b < 0) & b.is_finite())
     pole_error = ZeroDivisionError if rules is operator.pow else ValueError
     pair.fails_in_python(pole, pole_error, "zero to a negative power")
-    imaginary = (a < 0) & b.apply(core.floor).differs(b) & finite & pair.python
-    imaginary.fails(ValueError, _COMPLEX, limit=rules is operator.pow)
+    if pair.python.operand != FALSE:
+        imaginary = (a < 0) & b.apply(core.floor).differs(b) & finite & pair.python
+        imaginary.fails(ValueError, _COMPLEX, limit=rules is operator.pow)
     match b.constant:
         case 1 | 2 | 3 | 4:
             power = {1: a, 2: (square := a * a), 3: square * a, 4: square * square}[b.constant]
@@ -249,6 +343,7 @@ _BITWISE = {
     operator.or_: _bitwise(core.bitwise_or),
     operator.xor: _bitwise(core.bitwise_xor),
 }
+_ON_BITS = {*_BITWISE, operator.lshift, operator.rshift}
 _BINARY: dict[Operator, Callable[[Pair], Value]] = {
     operator.add: _ring(core.add),
     operator.sub: _ring(core.subtract),
@@ -267,6 +362,12 @@ def unary(frame: Frame, function: Operator, value: Value) -> Value:
     """`-`, `+`, `~` or `abs`, named by its function in `operator`."""
     if isinstance(value, Static) and is_plain(value):
         return fold(frame, function, int(value.value) if type(value.value) is bool else value.value)
+    if function is operator.invert:
+        value = whole(frame, value, "~")
+    return _still_narrow(frame, _unary(frame, function, value), function, value)
+
+
+def _unary(frame: Frame, function: Operator, value: Value) -> Value:
     x, python = natural(frame, value), frame.term(python_flag(value))
     kind = x.dtype.kind
     if kind == "b":
@@ -284,13 +385,11 @@ def unary(frame: Frame, function: Operator, value: Value) -> Value:
             else binary(frame, operator.sub, number(x.like(0), python), value)
         )
     if function is operator.abs:
-        if kind == "i":
+        if kind == "i" and not x.shape:
             x.equals(limits(x.dtype)[0]).fails(
                 OverflowError, defined.overflow_message(x.dtype), True
             )
         return number(abs(x), python)
-    if kind == "f":
-        needs_integer(frame, "~")
     if kind == "u":
         python.fails(OverflowError, defined.overflow_message(x.dtype), limit=True)
     return number(~x, python)
@@ -314,6 +413,7 @@ def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Valu
     if function in (operator.gt, operator.ge):
         return compare(frame, operator.lt if function is operator.gt else operator.le, right, left)
     pair = Pair(frame, left, right)
+    pair.check_shapes()
     relation = {operator.eq: Term.equals, operator.ne: Term.differs}.get(function, function)
     kinds = {known_type(x).tensor.dtype.kind for x in (left, right)}
     if "f" not in kinds:
@@ -336,7 +436,7 @@ def _rounding_error(frame: Frame, value: Value) -> Term:
 
 def _compare_integers(pair: Pair, function: Operator, relation: Callable[..., Term]) -> Term:
     frame, sides = pair.frame, (pair.left, pair.right)
-    dtypes = [known_type(x).tensor.dtype for x in sides if isinstance(x, Number)]
+    dtypes = [known_type(x).tensor.dtype for x in sides if not isinstance(x, Static)]
     dtype = np.result_type(
         np.uint8 if pair.dtype.kind == "b" else np.bool_, *dtypes or [pair.dtype]
     )

@@ -117,15 +117,33 @@ _NEVER_FOLDED = {
 }
 
 
+def is_builtin(function: Any) -> bool:
+    """Whether the tracer itself knows what `function` does: a rule here, or the prelude."""
+    if inspect.isbuiltin(function) or isinstance(function, type):
+        return function in _RULES or function in _IN_PRELUDE or is_plain_named_tuple(function)
+    return getattr(function, "__globals__", None) is vars(prelude)
+
+
+def is_numpy(function: Any) -> bool:
+    """Its source is no use to follow, and a refusal in it would not be at the user's line."""
+    return str(function.__module__).partition(".")[0] == "numpy"
+
+
+def is_plain_named_tuple(kind: Any) -> bool:
+    """Whether calling `kind` only stores its arguments: no subclass has a `__new__` of its own."""
+    if not (isinstance(kind, type) and issubclass(kind, tuple)):
+        return False
+    return "_fields" in vars(next(base for base in kind.__mro__ if "__new__" in vars(base)))
+
+
 def call_builtin(
     frame: Frame, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> Value:
     """Trace a call to something that is not a Python function."""
-    known = inspect.isbuiltin(function) or isinstance(function, type)
-    if known and function in _IN_PRELUDE:
-        return frame.session.call(frame, Static(_IN_PRELUDE[function]), args, kwargs)
-    if not known or function not in _RULES:
+    if not is_builtin(function):
         raise _refusal(function)
+    if function in _IN_PRELUDE:
+        return frame.session.call(frame, Static(_IN_PRELUDE[function]), args, kwargs)
     constants = [
         x.value for x in args if isinstance(x, Static) and (is_plain(x) or type(x.value) is str)
     ]
@@ -151,6 +169,9 @@ def _refusal(function: Any) -> UnsupportedError:
         remedy = f"Its cache cannot be batched. Call {name}.__wrapped__, or index a table."
     elif module.startswith("numpy") and hasattr(math, name):
         remedy = f"Use math.{name} on single numbers."
+    elif function is print:
+        remedy = "Return the values instead, or wrap it as autobatch.per_example(print)."
     else:
-        remedy = "Write it as a plain Python function on numbers, or call it outside the batch."
+        remedy = "Write it in plain Python, or mark it with autobatch.primitive or per_example."
+    name = f"numpy.{name}" if module.startswith("numpy") else name
     return UnsupportedError(f"{name}() cannot be batched", remedy)

@@ -8,7 +8,8 @@ import numpy as np
 
 from autobatch.instructions import Array, Shared, TensorType, UnsupportedError, is_supported
 from autobatch.instructions.flow import unused_name
-from autobatch.tracing.values import Value, whole_array
+from autobatch.tracing.host import Host
+from autobatch.tracing.values import Value, check_container, whole_array
 from autobatch.type_inference import UNBOUND, Static, Structure
 
 Reader = Callable[[], Any]
@@ -22,7 +23,8 @@ class Captures:
     Numbers and functions are compiled in, and guarded. Arrays are read again at each call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self.arrays: dict[Shared, Reader] = {}
         self._guards: list[Callable[[], bool]] = []
         self._values: dict[Hashable, Value] = {}
@@ -41,13 +43,13 @@ class Captures:
         return self._values[id(owner), key]
 
     def table(self, array: Array) -> Value:
-        """A shared array with constant contents."""
+        """A shared array of constant Python numbers."""
         key = (array.dtype, array.shape, array.tobytes())
         if key not in self._tables:
             self._tables[key] = self._share(
                 "table", TensorType(array.dtype, array.shape), lambda: array
             )
-        return whole_array(self._tables[key])
+        return whole_array(self._tables[key], python=True)
 
     def _share(self, name: str, tensor: TensorType, reader: Reader) -> Shared:
         shared = Shared(tensor, unused_name(name, (x.name for x in self.arrays)))
@@ -58,6 +60,9 @@ class Captures:
         found = reader()
         if isinstance(found, np.ndarray):
             return self._array(name, reader, found)
+        if tensor := self._host.tensor_type(found):
+            self._guards.append(lambda: self._host.tensor_type(reader()) == tensor)
+            return whole_array(self._share(name, tensor, reader))
         if isinstance(found, list | tuple):
             kind, items = type(found), tuple(found)
 
@@ -77,9 +82,10 @@ class Captures:
 
     def _constant(self, name: str, found: Any, nested: bool = True) -> Value:
         """The value of an object whose identity is already guarded."""
-        if nested and isinstance(found, np.ndarray | list):
+        if nested and (isinstance(found, np.ndarray | list) or self._host.tensor_type(found)):
             return self.read(found, None, name, lambda: found)
         if type(found) in (list, tuple) or (isinstance(found, tuple) and hasattr(found, "_fields")):
+            check_container(type(found))
             return Structure(type(found), tuple(self._constant(name, item) for item in found))
         return Static(found)
 

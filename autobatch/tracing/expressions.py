@@ -1,7 +1,7 @@
 """Trace expressions."""
 
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CellType, FunctionType
 from typing import Any
@@ -10,13 +10,23 @@ import gast
 
 from autobatch.instructions import Location, UnsupportedError, Var
 from autobatch.tracing import operators, prelude
+from autobatch.tracing.arithmetic import natural
+from autobatch.tracing.builtin_functions import is_builtin
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import RESULT, Frame, Path, PathEnded, Session, number
 from autobatch.tracing.refusals import refusal
 from autobatch.tracing.sequences import subscript, truth, unpack
 from autobatch.tracing.source import Node, definition_of
-from autobatch.tracing.values import NONE, Value, number_type_of, window_of
-from autobatch.type_inference import MAYBE_BOUND, UNBOUND, Conflict, Static, Structure, mismatch
+from autobatch.tracing.values import NONE, Number, Value, array_shape, number_type_of, python_flag
+from autobatch.type_inference import (
+    MAYBE_BOUND,
+    UNBOUND,
+    Conflict,
+    Keys,
+    Static,
+    Structure,
+    mismatch,
+)
 
 OPERATORS: dict[type, Any] = {
     gast.Add: operator.add,
@@ -57,6 +67,7 @@ class Expressions(Frame):
         self.function, self.code, self._site = function, function.__code__, site
         self.local_names = {*self.code.co_varnames, *self.code.co_cellvars}
         super().__init__(session, params, site or definition_of(self.code))
+        self.is_users = site is None
 
     @contextmanager
     def at(self, node: Node) -> Iterator[None]:
@@ -87,6 +98,14 @@ class Expressions(Frame):
                 return Structure(
                     tuple if isinstance(node, gast.Tuple) else list, self._spread(node.elts)
                 )
+            case gast.Dict() if None not in node.keys:
+                pairs = [
+                    (self.evaluate(k), self.evaluate(v))
+                    for k, v in zip(node.keys, node.values, strict=True)
+                ]
+                if all(isinstance(key, Static) for key, _ in pairs):
+                    entries = {key.value: value for key, value in pairs if isinstance(key, Static)}
+                    return Structure(Keys(tuple(entries)), tuple(entries.values()))
             case gast.Slice():
                 bounds = (node.lower, node.upper, node.step)
                 return Structure(slice, tuple(self.evaluate(x) if x else NONE for x in bounds))
@@ -110,22 +129,64 @@ class Expressions(Frame):
             case gast.Subscript():
                 return subscript(self, self.evaluate(node.value), self.evaluate(node.slice))
             case gast.Call():
-                callee, args = self.evaluate(node.func), self._spread(node.args)
-                if any(keyword.arg is None for keyword in node.keywords):
-                    raise UnsupportedError("** in a call cannot be batched", "Name each keyword.")
-                kwargs = {keyword.arg: self.evaluate(keyword.value) for keyword in node.keywords}
-                return self.session.call(self, callee, args, kwargs)
+                callee = self.evaluate(node.func)
+                marked = (
+                    isinstance(callee, Static)
+                    and self.session.host.takes_batches(callee.value)
+                    and not is_builtin(callee.value)
+                )
+                args = self._spread(
+                    node.args, self._as_batched if marked and self.is_users else None
+                )
+                return self.session.call(self, callee, args, self._keywords(node.keywords))
         raise refusal(node)
+
+    def _keywords(self, keywords: Sequence[Node]) -> dict[str, Value]:
+        pairs: list[tuple[str, Value]] = []
+        for keyword in keywords:
+            value = self.evaluate(keyword.value)
+            if keyword.arg is not None:
+                pairs.append((keyword.arg, value))
+            elif isinstance(value, Structure) and isinstance(value.kind, Keys):
+                pairs += zip(value.kind.keys, value.items, strict=True)
+            else:
+                raise UnsupportedError(
+                    "** takes only a dict that is built here", "Name each keyword."
+                )
+        if len(dict(pairs)) < len(pairs):
+            self.fail(TypeError, "a keyword argument is given twice")
+        return dict(pairs)
 
     def _arm(self, paths: Sequence[Path], node: Node) -> list[Path]:
         with self.at(node):
             return self.evaluate_on(paths, lambda: self._evaluate(node))
 
-    def _spread(self, nodes: Sequence[Node]) -> tuple[Value, ...]:
+    def _as_batched(self, node: Node) -> Value:
+        """A primitive gets the batch axis on the caller's variables, even those known by now."""
+        if isinstance(node, gast.Tuple | gast.List):
+            return Structure(
+                tuple if isinstance(node, gast.Tuple) else list,
+                self._spread(node.elts, self._as_batched),
+            )
+        value = self.evaluate(node)
+        own = any(isinstance(x, gast.Name) and x.id in self.local_names for x in gast.walk(node))
+        return self._unknown(value) if own else value
+
+    def _unknown(self, value: Value) -> Value:
+        if isinstance(value, Static) and number_type_of(value):
+            return Number(natural(self, value).operand, python_flag(value))
+        if isinstance(value, Structure) and not number_type_of(value):
+            return Structure(value.kind, tuple(map(self._unknown, value.items)))
+        return value
+
+    def _spread(
+        self, nodes: Sequence[Node], evaluate: Callable[[Node], Value] | None = None
+    ) -> tuple[Value, ...]:
+        evaluate = evaluate or self.evaluate
         values: list[Value] = []
         for node in nodes:
             starred = isinstance(node, gast.Starred)
-            values += unpack(self, self.evaluate(node.value)) if starred else [self.evaluate(node)]
+            values += unpack(self, evaluate(node.value)) if starred else [evaluate(node)]
         return tuple(values)
 
     def _short_circuit(self, conjunction: bool, nodes: Sequence[Node]) -> Value:
@@ -151,12 +212,18 @@ class Expressions(Frame):
         if isinstance(relation, gast.Is | gast.IsNot):
             return Static(operators.identical(left, right) == isinstance(relation, gast.Is))
         if isinstance(relation, gast.In | gast.NotIn):
-            window = window_of(right)
-            if window and (len(window.shape) > 1 or not number_type_of(left)):
+            if (shape := array_shape(right)) and (len(shape) > 1 or not number_type_of(left)):
                 raise UnsupportedError("`in` needs a number and one row", "Loop over the rows.")
-            found = truth(self, self.call(prelude.contains, right, left))
+            found = truth(self, self._contains(right, left))
             return number(found if isinstance(relation, gast.In) else ~found)
         return operators.compare(self, OPERATORS[type(relation)], left, right)
+
+    def _contains(self, container: Value, item: Value) -> Value:
+        if isinstance(container, Structure) and container.kind is range and number_type_of(item):
+            return self.call(prelude.range_contains, *container.items, item)
+        if isinstance(container, Structure) and isinstance(container.kind, Keys):
+            container = Structure(tuple, tuple(map(Static, container.kind.keys)))
+        return self.call(prelude.contains, container, item)
 
     def decide(self, node: Node) -> tuple[list[Path], list[Path]]:
         """End this path at a test. Gives the paths on which it is true, and false."""
@@ -203,6 +270,8 @@ class Expressions(Frame):
 
     def _load_outer(self, name: str) -> Value:
         function, read = self.function, self.session.captures.read
+        if self.is_users and name in (named := self.session.host.named):
+            return read(named, name, name, lambda: named[name])
         if function.__closure__ and name in self.code.co_freevars:
             cell = function.__closure__[self.code.co_freevars.index(name)]
             return read(cell, None, name, lambda: _contents(cell))

@@ -19,6 +19,7 @@ from autobatch.instructions import (
 )
 from autobatch.primops import Term
 from autobatch.tracing.captures import Captures
+from autobatch.tracing.host import Host
 from autobatch.tracing.values import (
     Number,
     Value,
@@ -57,6 +58,7 @@ class Path:
 class Session(Protocol):
     """What a frame needs from the trace of the whole program."""
 
+    host: Host
     captures: Captures
     # The types that each loop's variables last settled on, which saves finding them again.
     loop_types: dict[Hashable, dict[str, Inferred]]
@@ -71,6 +73,8 @@ class Frame:
 
     def __init__(self, session: Session, params: Iterable[Var], location: Location) -> None:
         self.session = session
+        # False in our own prelude.
+        self.is_users = True
         self.builder = Builder(params, location)
         self.variables: dict[str, Binding] = {}
 

@@ -12,7 +12,7 @@ from autobatch.tracing import prelude
 from autobatch.tracing.arithmetic import Pair, float_power, natural
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.sequences import integer, name_of
-from autobatch.tracing.values import NONE, Value, convert, number_type_of
+from autobatch.tracing.values import NONE, Value, array_shape, convert, number_type_of
 from autobatch.type_inference import Static, Structure
 
 # Takes the frame and the call's arguments.
@@ -21,7 +21,7 @@ Rule = Callable[..., Value]
 
 def real(frame: Frame, value: Value) -> Term:
     """`value` as a float64."""
-    if not number_type_of(value):
+    if not number_type_of(value) or array_shape(value):
         frame.fail(TypeError, f"expected a number, not {name_of(value)}")
     return convert(frame.builder, value, np.float64)
 

@@ -9,10 +9,11 @@ from typing import Any
 from autobatch.instructions import UnsupportedError
 from autobatch.tracing import arithmetic, prelude
 from autobatch.tracing.arithmetic import Operator
+from autobatch.tracing.arrays import matrix_product
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.sequences import combine, name_of, truth
-from autobatch.tracing.values import NONE, Value, items_of, number_type_of, window_of
+from autobatch.tracing.values import NONE, Value, items_of, number_type_of
 from autobatch.type_inference import UNBOUND, Static, Structure
 
 # The kind of a structure of a function and its first argument.
@@ -25,7 +26,9 @@ _METHODS = {
 
 
 def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
-    if function is not operator.matmul and number_type_of(left) and number_type_of(right):
+    if number_type_of(left) and number_type_of(right):
+        if function is operator.matmul:
+            return matrix_product(frame, left, right)
         return arithmetic.binary(frame, function, left, right)
     return combine(frame, function, left, right)
 
@@ -69,21 +72,22 @@ def identical(left: Value, right: Value) -> bool:
 
 
 def attribute(frame: Frame, owner: Value, name: str) -> Value:
-    if window := window_of(owner):
-        sizes: dict[str, Value] = {
-            "shape": Structure(tuple, tuple(map(Static, window.shape))),
-            "ndim": Static(len(window.shape)),
-            "size": Static(math.prod(window.shape)),
+    if known := number_type_of(owner):
+        shape, dtype = known.tensor.sizes, known.tensor.dtype
+        facts: dict[str, Value] = {
+            "shape": Structure(tuple, tuple(map(Static, shape))),
+            "ndim": Static(len(shape)),
+            "size": Static(math.prod(shape)),
+            "dtype": Static(dtype),
         }
-        if name in sizes:
-            return sizes[name]
+        if name in facts and (not known.python or frame.session.host.has_tensors):
+            return facts[name]
+        if name in _METHODS and dtype.kind in _METHODS[name][0]:
+            plain = frame.call(float if name == "is_integer" else int, owner)
+            return Structure(METHOD, (Static(_METHODS[name][1]), plain))
     elif isinstance(owner, Structure):
         if name in getattr(owner.kind, "_fields", ()):
             return owner.items[int(owner.kind._fields.index(name))]
-    elif known := number_type_of(owner):
-        if name in _METHODS and known.tensor.dtype.kind in _METHODS[name][0]:
-            plain = frame.call(float if name == "is_integer" else int, owner)
-            return Structure(METHOD, (Static(_METHODS[name][1]), plain))
     elif isinstance(owner, Static) and _is_stored(owner.value, name):
         target = owner.value
         value = frame.session.captures.read(

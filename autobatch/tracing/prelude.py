@@ -76,6 +76,11 @@ def range_length(start: int, stop: int, step: int) -> int:
     return max(0, -((start - stop) // step))
 
 
+def range_contains(start: int, stop: int, step: int, n: Any) -> bool:
+    inside = start <= n < stop if step > 0 else stop < n <= start
+    return bool(inside and n == int(n) and int(n) % step == start % step)
+
+
 def integer_power(power: int, base: int, exponent: int) -> int:
     while True:
         if exponent & 1:

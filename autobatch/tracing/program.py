@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import FunctionType
 
 from autobatch.instructions import (
+    NOWHERE,
     Const,
     Location,
     Program,
@@ -19,10 +20,20 @@ from autobatch.instructions.flow import with_functions
 from autobatch.tracing.captures import Captures
 from autobatch.tracing.frame import Frame, PathEnded
 from autobatch.tracing.headroom import recursion_limit
+from autobatch.tracing.host import Host
 from autobatch.tracing.source import definition_of
 from autobatch.tracing.specialisation import Specialiser
 from autobatch.tracing.values import Number, Value, disassemble, type_of, variables_for, whole_array
-from autobatch.type_inference import NumberType, Static, Structure, Type, describe, generalised
+from autobatch.type_inference import (
+    Keys,
+    NumberType,
+    Static,
+    Structure,
+    Type,
+    describe,
+    generalised,
+    number_type,
+)
 
 ENTRY = "main"
 # The tracer takes about a dozen Python frames for each nested call, `elif` or operator.
@@ -31,12 +42,14 @@ _TRACING_FRAMES = 20
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """An argument that arrives when the program runs: a number for each member, or shared."""
+    """An argument that arrives when the program runs: a value for each member, or shared."""
 
     name: str
     type: TensorType
     python: bool
     shared: bool
+    # Inputs are passed in this order, and equals in order of appearance.
+    position: int = 0
 
 
 Argument = Input | Static | Structure["Argument"]
@@ -56,41 +69,49 @@ class Traced:
 
 
 def trace(
-    function: FunctionType, args: Sequence[Argument], kwargs: Mapping[str, Argument]
+    function: FunctionType | Program,
+    args: Sequence[Argument],
+    kwargs: Mapping[str, Argument],
+    host: Host | None = None,
 ) -> Traced:
-    params: list[Var] = []
-    shared: list[Shared] = []
+    params: dict[Var, int] = {}
+    shared: dict[Shared, int] = {}
 
     def value_of(argument: Argument) -> Value:
         match argument:
             case Structure(kind, items):
                 return Structure(kind, tuple(map(value_of, items)))
             case Input(name, tensor, python, True):
-                shared.append(slot := Shared(tensor, name))
-                return whole_array(slot) if tensor.shape else Number(slot, Const.of(python))
+                shared[slot := Shared(tensor, name)] = argument.position
+                return whole_array(slot, python)
             case Input(name, tensor, python):
-                params.append(var := Var(tensor, name))
+                params[var := Var(tensor, name)] = argument.position
                 return Number(var, Const.of(python))
         assert isinstance(argument, Static)
         return argument
 
     values = [value_of(x) for x in args]
     named = {name: value_of(x) for name, x in kwargs.items()}
-    location = definition_of(function.__code__)
-    specialiser = Specialiser(ENTRY)
-    frame = Frame(specialiser, params, location)
+    if isinstance(function, Program):
+        callee, location, built = Static(function.main), NOWHERE, function.functions
+    else:
+        callee, location, built = Static(function), definition_of(function.__code__), {}
+    specialiser = Specialiser(ENTRY, host or Host(), built)
+    frame = Frame(specialiser, sorted(params, key=params.__getitem__), location)
     try:
         with _reporting(location):
-            value = specialiser.call(frame, Static(function), values, named)
+            value = specialiser.call(frame, callee, values, named)
     except PathEnded:
         result: Type = NumberType(TensorType(float))
     else:
         result = _returnable(generalised(type_of(value)), location)
         frame.builder.end(Return(tuple(disassemble(frame.builder, value, result))))
     entry = frame.builder.finish(ENTRY, [var.type for var in variables_for(result)])
-    program = Program({}, ENTRY, (*shared, *specialiser.captures.arrays))
+    program = Program(
+        {}, ENTRY, (*sorted(shared, key=shared.__getitem__), *specialiser.captures.arrays)
+    )
     return Traced(
-        with_functions(program, [entry, *specialiser.finished.values()]),
+        with_functions(program, [entry, *specialiser.finished.values(), *specialiser.foreign]),
         result,
         specialiser.captures,
     )
@@ -98,16 +119,18 @@ def trace(
 
 def _returnable(known: Type, location: Location) -> Type:
     """`known` as the caller gets it, to whom a number's rules no longer matter."""
+    if number := number_type(known):
+        return NumberType(number.tensor)
     match known:
-        case NumberType(tensor):
-            return NumberType(tensor)
-        case Structure(type() as kind, items) if issubclass(kind, tuple | list):
+        case Structure(kind, items) if isinstance(kind, Keys) or (
+            isinstance(kind, type) and issubclass(kind, tuple | list)
+        ):
             return Structure(kind, tuple(_returnable(item, location) for item in items))
         case Static(None | str()):
             return known
     raise UnsupportedError(
         f"a batched function cannot return {describe(known)}",
-        "Return numbers, or tuples of numbers.",
+        "Return numbers and arrays, or tuples and dicts of them.",
         location,
     )
 

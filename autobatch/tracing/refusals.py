@@ -12,7 +12,7 @@ _SYNTAX = {
     "AsyncFunctionDef": ("an async function", _PLAIN),
     "Await": ("await", _PLAIN),
     "ClassDef": ("a class definition", "Define it at the top level."),
-    "Dict": ("building a dict", "Use a tuple or a named tuple."),
+    "Dict": ("a dict whose keys are computed", "Use constant keys, or a tuple."),
     "DictComp": ("a comprehension", _LOOP),
     "FunctionDef": ("a nested function", _HELPER),
     "GeneratorExp": ("a generator expression", _LOOP),

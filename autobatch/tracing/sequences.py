@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import FALSE, Const, UnsupportedError
+from autobatch.instructions import Const, UnsupportedError
 from autobatch.primops import Term, core
 from autobatch.tracing import prelude
-from autobatch.tracing.arithmetic import is_plain, known_type, natural, needs_integer
+from autobatch.tracing.arithmetic import is_plain, known_type, natural, whole
+from autobatch.tracing.arrays import array_item, position
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.values import (
-    Number,
     Value,
-    Window,
+    array_shape,
     convert,
     items_of,
     number_type_of,
     type_of,
-    window_of,
 )
-from autobatch.type_inference import UNBOUND, Static, Structure, describe
+from autobatch.type_inference import UNBOUND, Keys, Static, Structure, describe
 
 
 def name_of(value: Value) -> str:
@@ -43,25 +42,27 @@ def known_range(value: Value) -> range | None:
 def integer(frame: Frame, value: Value, what: str) -> Value:
     """`value` as a Python int, where a float is an error."""
     known = number_type_of(value)
-    if known is None:
+    if known is None or known.tensor.shape:
         frame.fail(TypeError, f"{what} needs integers, not {name_of(value)}")
-    if known.tensor.dtype.kind == "f":
-        needs_integer(frame, what)
+    value = whole(frame, value, what)
     if isinstance(value, Static):
         return Static(int(value.value))
     return number(convert(frame.builder, value, np.int64))
 
 
 def truth(frame: Frame, value: Value) -> Term:
-    if isinstance(value, Number):
+    if not isinstance(value, Static) and number_type_of(value):
         x = natural(frame, value)
+        if math.prod(x.shape) != 1:
+            frame.fail(ValueError, "the truth value of an array is ambiguous")
+        x = x.apply(core.reshape, attrs=((),)) if x.shape else x
         return x if x.dtype.kind == "b" else x.differs(0)
     if isinstance(value, Static):
         found = value.value
         custom = hasattr(type(found), "__bool__") or hasattr(type(found), "__len__")
         if not custom or found is None or isinstance(found, int | float | str | np.generic):
             return frame.term(Const.of(bool(found)))
-    elif not window_of(value):
+    else:
         return truth(frame, length(frame, value))
     raise UnsupportedError(f"the truth of {name_of(value)} is not known", "Test a number instead.")
 
@@ -69,8 +70,10 @@ def truth(frame: Frame, value: Value) -> Term:
 def length(frame: Frame, value: Value) -> Value:
     if (items := items_of(value)) is not None:
         return Static(len(items))
-    if window := window_of(value):
-        return Static(window.shape[0])
+    if shape := array_shape(value):
+        return Static(shape[0])
+    if isinstance(value, Structure) and isinstance(value.kind, Keys):
+        return Static(len(value.items))
     if isinstance(value, Structure) and is_range(value):
         return frame.call(prelude.range_length, *value.items)
     if number_type_of(value):
@@ -84,8 +87,8 @@ def unpack(frame: Frame, value: Value) -> tuple[Value, ...]:
     """The items of something whose length is known while tracing."""
     if (items := items_of(value)) is not None:
         return items
-    if window := window_of(value):
-        return tuple(subscript(frame, value, Static(i)) for i in range(_few(window.shape[0])))
+    if shape := array_shape(value):
+        return tuple(subscript(frame, value, Static(i)) for i in range(_few(shape[0])))
     if (numbers := known_range(value)) is not None:
         return tuple(Static(numbers[i]) for i in range(_few(len(numbers))))
     if number_type_of(value):
@@ -125,15 +128,20 @@ def combine(frame: Frame, function: Any, left: Value, right: Value) -> Value:
         frame.fail(TypeError, "None is not a number")
     raise UnsupportedError(
         f"this operator is not supported between {name_of(left)} and {name_of(right)}",
-        "Compute on single numbers: index arrays, and unpack tuples.",
+        "Unpack tuples, and compute on numbers and arrays.",
     )
 
 
 def subscript(frame: Frame, container: Value, index: Value) -> Value:
-    if isinstance(container, Structure) and isinstance(container.kind, Window):
-        several = isinstance(index, Structure) and index.kind is tuple
-        indices = index.items if isinstance(index, Structure) and several else (index,)
-        return _array_item(frame, container.kind, container.items[0], indices)
+    if array_shape(container) or (number_type_of(container) and index == Static(None)):
+        return array_item(frame, container, index)
+    if (
+        isinstance(container, Structure)
+        and isinstance(container.kind, Keys)
+        and isinstance(index, Static)
+    ):
+        entries = dict(zip(container.kind.keys, container.items, strict=True))
+        return entries.get(index.value) or frame.fail(KeyError, str(index.value))
     if isinstance(container, Structure) and items_of(container) is not None:
         return _tuple_item(frame, container, index)
     if (
@@ -152,34 +160,6 @@ def subscript(frame: Frame, container: Value, index: Value) -> Value:
     )
 
 
-def _position(frame: Frame, index: Value, size: int) -> Term:
-    """A checked index, counted from the start."""
-    i = convert(frame.builder, integer(frame, index, "an index"), np.int64)
-    i = (i < 0).select(i + size, i)
-    (i.cast(np.uint64) >= size).fails(IndexError, f"index out of range for a length of {size}")
-    if size == 0:
-        frame.fail(IndexError, "index into something empty")
-    return i
-
-
-def _array_item(frame: Frame, window: Window, offset: Value, indices: tuple[Value, ...]) -> Value:
-    for index in indices:
-        known = number_type_of(index)
-        if known is None or known.tensor.dtype.kind == "b":
-            raise UnsupportedError(
-                f"an array cannot be indexed by {name_of(index)} here",
-                "Index it by integers, in a loop if you need several elements.",
-            )
-    if len(indices) > len(window.shape):
-        frame.fail(IndexError, "too many indices for this array")
-    flat = convert(frame.builder, offset, np.int64)
-    for axis, index in enumerate(indices):
-        flat += _position(frame, index, window.shape[axis]) * math.prod(window.shape[axis + 1 :])
-    if rest := window.shape[len(indices) :]:
-        return Structure(Window(window.array, rest), (number(flat),))
-    return Number(frame.builder.apply(core.take, window.array, flat.operand), FALSE)
-
-
 def _tuple_item(frame: Frame, container: Structure[Value], index: Value) -> Value:
     items = container.items
     if isinstance(index, Structure) and index.kind is slice:
@@ -193,11 +173,11 @@ def _tuple_item(frame: Frame, container: Structure[Value], index: Value) -> Valu
             return Structure(list if container.kind is list else tuple, items[slice(*bounds)])
         except (TypeError, ValueError) as error:
             frame.fail(type(error), str(error))
-    i = _position(frame, index, len(items))
+    i = position(frame, integer(frame, index, "an index"), len(items))
     if i.constant is not None:
         return items[int(i.constant) % len(items)]
     if (table := as_table(items)) is not None:
-        return _table_item(frame, table, i)
+        return subscript(frame, frame.session.captures.table(table), number(i))
     return _pick(frame, items, i, 0)
 
 
@@ -219,9 +199,3 @@ def as_table(items: tuple[Value, ...]) -> Any:
         return None
     table = np.array(numbers)
     return table if table.dtype == known_type(items[0]).tensor.dtype else None
-
-
-def _table_item(frame: Frame, table: Any, i: Term) -> Value:
-    found = subscript(frame, frame.session.captures.table(table), number(i))
-    assert isinstance(found, Number)
-    return Number(found.operand)

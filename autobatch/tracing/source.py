@@ -6,6 +6,8 @@ import ast
 import dis
 import functools
 import linecache
+import re
+import threading
 import warnings
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -17,6 +19,8 @@ from autobatch.instructions import Location, UnsupportedError
 
 # A node of gast, which ships no types.
 Node = Any
+# Parsing silences warnings, which only one thread at a time may do.
+_SILENCING = threading.RLock()
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 
@@ -32,10 +36,11 @@ def definition_of(code: CodeType) -> Location:
 def parse(function: FunctionType) -> Node:
     """The gast tree of a `def` or a lambda."""
     code = function.__code__
-    tree = _find(code, remember_source(function))
-    if tree is None:
-        linecache.checkcache(code.co_filename)
+    with _SILENCING:
         tree = _find(code, remember_source(function))
+        if tree is None:
+            linecache.checkcache(code.co_filename)
+            tree = _find(code, remember_source(function))
     if tree is not None:
         return tree
     if remember_source(function):
@@ -59,7 +64,7 @@ def _find(code: CodeType, text: str) -> Node | None:
             for candidate in _nested(_compile([*before, statement], code)):
                 here = (candidate.co_name, candidate.co_firstlineno) == (code.co_name, _line(node))
                 if here and _same(candidate, code, node):
-                    return gast.ast_to_gast(node)
+                    return _mangled(gast.ast_to_gast(node), code)
     return None
 
 
@@ -83,6 +88,16 @@ def _index(text: str) -> tuple[list[ast.stmt], dict[str, list[tuple[ast.stmt, _D
         top = top and not isinstance(node, _Definition | ast.ClassDef)
         waiting += [(statement, child, top) for child in ast.iter_child_nodes(node)]
     return imports, definitions
+
+
+def _mangled(tree: Node, code: CodeType) -> Node:
+    """Inside a class, Python reads `__name` as `_Class__name`."""
+    classes = re.sub(r"[^.]+\.<locals>\.", "", code.co_qualname).split(".")[:-1]
+    for node in gast.walk(tree) if classes and classes[-1].lstrip("_") else ():
+        for field in ("id", "attr"):
+            if re.fullmatch(r"__.*(?<!__)", name := getattr(node, field, "")):
+                setattr(node, field, f"_{classes[-1].lstrip('_')}{name}")
+    return tree
 
 
 def _line(node: _Definition) -> int:

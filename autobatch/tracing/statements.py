@@ -17,7 +17,7 @@ from autobatch.tracing.expressions import OPERATORS, Expressions
 from autobatch.tracing.frame import RESULT, Path, PathEnded, number
 from autobatch.tracing.refusals import refusal
 from autobatch.tracing.source import Node
-from autobatch.tracing.values import NONE, Value, items_of, window_of
+from autobatch.tracing.values import NONE, Value, array_shape, items_of
 from autobatch.type_inference import UNBOUND, Inferred, Static, Structure, generalised, merge
 
 # A loop over a known range is unrolled if that copies at most this many syntax nodes.
@@ -72,6 +72,9 @@ class Statements(Expressions):
                     self._assign(node.target, self.evaluate(node.value))
             case gast.AugAssign():
                 left, right = self.evaluate(node.target), self.evaluate(node.value)
+                if array_shape(left) and not self.session.host.has_tensors:
+                    remedy = "Make a new array instead, as in x = x + y."
+                    raise UnsupportedError("changing an array in place cannot be batched", remedy)
                 self._assign(
                     node.target, operators.binary(self, OPERATORS[type(node.op)], left, right)
                 )
@@ -163,9 +166,9 @@ class Statements(Expressions):
             self._unroll(node, map(Static, numbers))
         elif isinstance(iterable, Structure) and sequences.is_range(iterable):
             self._count(node, iterable.items, lambda position: position)
-        elif window_of(iterable) or (
-            items and len(items) > 32 and sequences.as_table(items) is not None
-        ):
+        elif (shape := array_shape(iterable)) and _worth_unrolling(node, range(shape[0])):
+            self._unroll(node, sequences.unpack(self, iterable))
+        elif shape or (items and len(items) > 32 and sequences.as_table(items) is not None):
             bounds = Static(0), sequences.length(self, iterable), Static(1)
             self._count(node, bounds, partial(sequences.subscript, self, iterable))
         else:
@@ -213,7 +216,8 @@ class Statements(Expressions):
         types = {}
         for name in (*hidden, *_assigned(node)):
             known, location = self.binding(before, name).inferred
-            start = Inferred(generalised(known), location)
+            # A constant start is left as it is, since it gives way to a narrower dtype.
+            start = Inferred(generalised(known) if name in hidden else known, location)
             types[name] = merge(start, settled.get(name, start))
         while True:
             head = self.meeting(types, before.variables)

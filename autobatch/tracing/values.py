@@ -1,7 +1,7 @@
 """What an expression stands for while tracing: static parts, and operands of the IR."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,11 @@ from autobatch.instructions import (
     Operand,
     Shared,
     Undefined,
+    UnsupportedError,
     Var,
     limits,
 )
-from autobatch.primops import Term, defined
+from autobatch.primops import Term, core, defined
 from autobatch.type_inference import (
     MAYBE_BOUND,
     UNBOUND,
@@ -28,13 +29,15 @@ from autobatch.type_inference import (
     Static,
     Structure,
     Type,
+    Window,
+    narrow_dtype,
     number_type,
 )
 
 
 @dataclass(frozen=True, slots=True)
 class Number:
-    """A number known only when the program runs.
+    """A number or an array known only when the program runs.
 
     `python` is a bool operand: whether Python's rules apply, rather than NumPy's. It is nearly
     always a constant, or is never read and so is dropped.
@@ -42,27 +45,29 @@ class Number:
 
     operand: Operand
     python: Operand = TRUE
-
-
-@dataclass(frozen=True, slots=True)
-class Window:
-    """The kind of a structure that is part of a shared array. Its one item is a flat offset."""
-
-    array: Shared
-    shape: tuple[int, ...]
-
-    def __str__(self) -> str:
-        return f"{self.array.type.dtype}{list(self.shape)} in {self.array.name}"
+    # The dtype that it really has for the members in `narrowed`, as in `NumberType`.
+    narrow: DType | None = None
+    narrowed: Operand = FALSE
 
 
 Value = Static | Number | Structure["Value"] | Conflict
 NONE = Static(None)
+_CONTAINER_METHODS = "eq ne lt le gt ge bool len iter getitem contains add radd mul rmul".split()
 
 
-def whole_array(array: Shared) -> Value:
-    """The value of a shared array. One with no dimensions is a NumPy scalar."""
-    shape = tuple(size or 0 for size in array.type.shape)
-    return Structure(Window(array, shape), (Static(0),)) if shape else Number(array, FALSE)
+def whole_array(array: Shared, python: bool = False) -> Value:
+    """The value of a shared array. One with no dimensions is a number."""
+    return (
+        Structure(Window(array, 0, python), (Static(0),))
+        if array.type.shape
+        else Number(array, Const.of(python))
+    )
+
+
+def array_shape(value: Value) -> tuple[int, ...]:
+    """The shape of an array, and `()` for anything else."""
+    known = number_type_of(value)
+    return known.tensor.sizes if known else ()
 
 
 def window_of(value: Value) -> Window | None:
@@ -76,10 +81,22 @@ def items_of(value: Value) -> tuple[Value, ...] | None:
     return None
 
 
+def check_container(kind: type) -> None:
+    """Refuse a subclass that changes what a tuple's or a list's operators do."""
+    base = list if issubclass(kind, list) else tuple
+    for name in _CONTAINER_METHODS:
+        if getattr(kind, f"__{name}__", None) is not getattr(base, f"__{name}__", None):
+            raise UnsupportedError(
+                f"{kind.__name__} has its own __{name}__", "Use a plain named tuple."
+            )
+
+
 def type_of(value: Value) -> Type:
     match value:
-        case Number(operand, python):
-            return NumberType(operand.type, python.value if isinstance(python, Const) else None)
+        case Number(operand, python, narrow):
+            return NumberType(
+                operand.type, python.value if isinstance(python, Const) else None, narrow
+            )
         case Structure(kind, items):
             return Structure(kind, tuple(map(type_of, items)))
     return value
@@ -97,11 +114,22 @@ def python_flag(value: Value) -> Operand:
     return TRUE if known and known.python else FALSE
 
 
+def narrowed_flag(value: Value, wider: DType) -> Operand:
+    """Whether a number that is kept as `wider` is really of a narrower dtype."""
+    known = number_type_of(value)
+    if known and narrow_dtype(replace(known, narrow=None), wider) is not None:
+        return TRUE
+    return value.narrowed if isinstance(value, Number) else FALSE
+
+
 def variables_for(known: Type, name: str = "") -> list[Var]:
     """Fresh variables for the parts of a value that its type leaves open."""
     match known:
-        case NumberType(tensor, python):
-            return [Var(tensor, name)] + ([Var(BOOL)] if python is None else [])
+        case NumberType(tensor, python, narrow):
+            return [
+                Var(tensor, name),
+                *(Var(BOOL) for _ in range((python is None) + (narrow is not None))),
+            ]
         case Structure(_, items):
             return [var for item in items for var in variables_for(item, name)]
     return []
@@ -110,8 +138,9 @@ def variables_for(known: Type, name: str = "") -> list[Var]:
 def assemble(known: Type, operands: Iterator[Operand]) -> Value:
     """The value of a type whose open parts are the next of `operands`."""
     match known:
-        case NumberType(_, python):
-            return Number(next(operands), next(operands) if python is None else Const.of(python))
+        case NumberType(_, python, narrow):
+            operand, flag = next(operands), next(operands) if python is None else Const.of(python)
+            return Number(operand, flag, narrow, FALSE if narrow is None else next(operands))
         case Structure(kind, items):
             return Structure(kind, tuple(assemble(item, operands) for item in items))
     return known
@@ -120,9 +149,10 @@ def assemble(known: Type, operands: Iterator[Operand]) -> Value:
 def disassemble(builder: Builder, value: Value, wider: Type) -> list[Operand]:
     """The operands for `variables_for(wider)`, converted as needed."""
     match wider:
-        case NumberType(tensor, python):
-            operand = convert(builder, value, tensor.dtype, exactly=True).operand
-            return [operand] + ([python_flag(value)] if python is None else [])
+        case NumberType(tensor, python, narrow):
+            operands = [convert(builder, value, tensor.dtype, exactly=True).operand]
+            operands += [python_flag(value)] if python is None else []
+            return operands + ([] if narrow is None else [narrowed_flag(value, tensor.dtype)])
         case Structure(kind, types):
             if value is UNBOUND:
                 return [FALSE, *(Undefined(var.type) for var in variables_for(types[1]))]
@@ -141,8 +171,16 @@ def convert(builder: Builder, value: Value, dtype: Any, exactly: bool = False) -
     target = np.dtype(dtype)
     if isinstance(value, Static):
         return Term(builder, _constant(builder, value.value, target))
+    if isinstance(value, Structure):
+        term = Term(builder, value.kind.array)
+        if value.kind.axes:
+            index = convert(builder, value.items[0], np.int64)
+            term = term.apply(core.take, index, attrs=(value.kind.axes,))
+        return term.cast(target)
     assert isinstance(value, Number)
     term = Term(builder, value.operand)
+    if term.shape:
+        return term.cast(target)
     if term.dtype == target or term.dtype.kind not in "iu" or (target.kind == "f" and not exactly):
         return term.cast(target)
     return term.apply(defined.checked_cast, attrs=(target,))

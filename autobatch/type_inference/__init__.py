@@ -1,14 +1,24 @@
 """Merge dtypes, shapes and structures to a fixed point through branches, loops and recursion."""
 
-from autobatch.type_inference.merging import Inferred, TypeMismatchError, merge, mismatch, promote
+from autobatch.type_inference.merging import (
+    Inferred,
+    TypeMismatchError,
+    merge,
+    mismatch,
+    narrow_dtype,
+    promote,
+    refine,
+)
 from autobatch.type_inference.types import (
     MAYBE_BOUND,
     UNBOUND,
     Conflict,
+    Keys,
     NumberType,
     Static,
     Structure,
     Type,
+    Window,
     describe,
     generalised,
     number_type,
@@ -19,15 +29,19 @@ __all__ = [
     "UNBOUND",
     "Conflict",
     "Inferred",
+    "Keys",
     "NumberType",
     "Static",
     "Structure",
     "Type",
     "TypeMismatchError",
+    "Window",
     "describe",
     "generalised",
     "merge",
     "mismatch",
+    "narrow_dtype",
     "number_type",
     "promote",
+    "refine",
 ]

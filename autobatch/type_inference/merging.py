@@ -4,16 +4,18 @@ Merging only ever widens, and no chain of widenings is endless, so repeating it 
 or a recursion reaches a fixed point.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from autobatch.instructions import BOOL, DType, Location, TensorType, UnsupportedError
+from autobatch.instructions import BOOL, INT, DType, Location, TensorType, UnsupportedError, limits
 from autobatch.type_inference.types import (
     MAYBE_BOUND,
     UNBOUND,
     Conflict,
     NumberType,
+    Static,
     Structure,
     Type,
     describe,
@@ -61,6 +63,48 @@ def merge(first: Inferred, second: Inferred) -> Inferred:
     return Inferred(merged, second.location if first.type is UNBOUND else first.location)
 
 
+def refine(inferred: Inferred, declared: Any) -> Inferred:
+    """Merge with a declaration: a `TensorType`, `None` for anything, or tuples and lists of them.
+
+    A Python number takes the declared precision, and the inferred structure's class is kept.
+    """
+    known, location = inferred
+    if declared is None or isinstance(known, Conflict):
+        return inferred
+    if isinstance(declared, TensorType):
+        number = number_type(known)
+        if number and number.tensor.shape == declared.shape:
+            dtype = promote(number, NumberType(declared, python=False))
+            return Inferred(
+                NumberType(
+                    TensorType(dtype, declared.shape),
+                    number.python,
+                    narrow_dtype(number, dtype)
+                    if np.can_cast(number.tensor.dtype, dtype)
+                    else None,
+                ),
+                location,
+            )
+    elif (
+        isinstance(known, Structure)
+        and not number_type(known)
+        and len(known.items) == len(declared)
+    ):
+        parts = (
+            [declared[key] for key in known.kind.keys] if isinstance(declared, dict) else declared
+        )
+        items = (
+            refine(Inferred(x, location), part).type
+            for x, part in zip(known.items, parts, strict=True)
+        )
+        return Inferred(Structure(known.kind, tuple(items)), location)
+    raise TypeMismatchError(
+        f"this is {describe(known)}, but it was declared as {declared}",
+        "Declare one member's type, without the batch axis.",
+        location,
+    )
+
+
 def _merge(first: Type, second: Type) -> Type | None:
     if first == second or isinstance(first, Conflict):
         return first
@@ -73,8 +117,8 @@ def _merge(first: Type, second: Type) -> Type | None:
         if inner is None or isinstance(inner, Conflict):
             return inner
         return Structure(MAYBE_BOUND, (NumberType(BOOL), inner))
-    if isinstance(first, Structure) and isinstance(second, Structure):
-        if first.kind != second.kind or len(first.items) != len(second.items):
+    if isinstance(first, Structure) and isinstance(second, Structure) and first.kind == second.kind:
+        if len(first.items) != len(second.items):
             return None
         items = [_merge(a, b) for a, b in zip(first.items, second.items, strict=True)]
         merged = tuple(item for item in items if item is not None)
@@ -82,8 +126,39 @@ def _merge(first: Type, second: Type) -> Type | None:
     a, b = number_type(first), number_type(second)
     if a is None or b is None or a.tensor.shape != b.tensor.shape:
         return None
-    python = a.python if a.python == b.python else None
-    return NumberType(TensorType(promote(a, b), a.tensor.shape), python)
+    dtype = promote(a, b)
+    if not all(_holds(dtype, known, number) for known, number in ((first, a), (second, b))):
+        dtype = np.result_type(a.tensor.dtype, b.tensor.dtype)
+    narrows = [x for x in (narrow_dtype(a, dtype), narrow_dtype(b, dtype)) if x is not None]
+    narrow = min(narrows, key=lambda x: (x.kind == "f", x.itemsize, x.kind), default=None)
+    return NumberType(
+        TensorType(dtype, a.tensor.shape), a.python if a.python == b.python else None, narrow
+    )
+
+
+def _holds(dtype: DType, known: Type, number: NumberType) -> bool:
+    """Whether a value may be kept as `dtype`. Only a constant gives way to a narrower one."""
+    if not (isinstance(known, Static) and number.weak):
+        return bool(np.can_cast(number.tensor.dtype, dtype))
+    if dtype.kind != "f":
+        return bool(limits(dtype)[0] <= known.value <= limits(dtype)[1])
+    if isinstance(known.value, int):
+        return bool(abs(known.value) <= 2 ** (np.finfo(dtype).nmant + 1))
+    return (
+        not math.isfinite(known.value)
+        or not known.value
+        or float(np.finfo(dtype).tiny) <= abs(known.value) <= float(np.finfo(dtype).max)
+    )
+
+
+def narrow_dtype(number: NumberType, wider: DType) -> DType | None:
+    """The dtype whose own rules a number kept as `wider` has, if those would differ."""
+    dtype = number.tensor.dtype
+    if number.narrow is not None or number.tensor.shape or dtype == wider:
+        return number.narrow
+    if number.python is True or number.weak:
+        return INT.dtype if wider.kind == "f" and dtype.kind != "f" else None
+    return dtype
 
 
 def _if_bound(known: Type) -> Type | None:

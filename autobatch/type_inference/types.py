@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import reprlib
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from autobatch.instructions import BOOL, FLOAT, INT, Location, TensorType, is_supported
+from autobatch.instructions import (
+    BOOL,
+    FLOAT,
+    INT,
+    DType,
+    Location,
+    Shared,
+    TensorType,
+    is_supported,
+)
 
 Item = TypeVar("Item", covariant=True)
 PYTHON_TYPES = {bool: BOOL, int: INT, float: FLOAT}
@@ -23,7 +33,11 @@ class Static:
         value = self.value
         if isinstance(value, float | np.floating):
             return type(value), repr(value)
-        return (type(value), value) if isinstance(value, int | str | np.generic) else id(value)
+        return (
+            (type(value), value)
+            if isinstance(value, int | str | np.generic | np.dtype)
+            else id(value)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Static) and self._key() == other._key()
@@ -37,16 +51,21 @@ class NumberType:
     """A value known only by its tensor type, and by whose rules its operators follow.
 
     `python` is true for Python's rules, false for NumPy's, and `None` where that depends on
-    the path that a member took.
+    the path that a member took. On some paths it is really of the dtype `narrow`, if that is set:
+    an int that shares a variable with a float, for one.
     """
 
     tensor: TensorType
     python: bool | None = True
+    narrow: DType | None = None
 
     @property
     def weak(self) -> bool:
         """Whether it takes the other operand's precision, as Python's numbers do in NumPy."""
-        return self.python is True and self.tensor in (BOOL, INT, FLOAT)
+        python = self.python or (
+            self.python is None and self.narrow is not None and self.narrow != INT.dtype
+        )
+        return bool(python) and self.tensor in (BOOL, INT, FLOAT)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +86,34 @@ class Conflict:
     second_location: Location
 
 
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The kind of a structure that is a shared array with its first `axes` axes indexed.
+
+    Its one item is that index, flat. The array's identity is part of the type, so that it is
+    never passed or stored for each member.
+    """
+
+    array: Shared
+    axes: int = 0
+    # Whether its elements are Python numbers, as those of a list are.
+    python: bool = False
+
+    @property
+    def tensor(self) -> TensorType:
+        return TensorType(self.array.type.dtype, self.array.type.shape[self.axes :])
+
+
+@dataclass(frozen=True, slots=True)
+class Keys:
+    """The kind of a structure that is a dict."""
+
+    keys: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return f"dict({', '.join(map(repr, self.keys))})"
+
+
 Type = Static | NumberType | Structure["Type"] | Conflict
 
 # The value of a variable before its first assignment.
@@ -76,10 +123,12 @@ MAYBE_BOUND = "maybe bound"
 
 
 def number_type(known: Type) -> NumberType | None:
-    """The type of a number, whether or not its value is known."""
+    """The type of a number or an array, whether or not its value is known."""
     match known:
         case NumberType():
             return known
+        case Structure(Window() as window):
+            return NumberType(window.tensor, python=False)
         case Static(np.generic() as value) if is_supported(value.dtype):
             return NumberType(TensorType(value.dtype), python=False)
         case Static(value) if type(value) in PYTHON_TYPES:
@@ -106,5 +155,7 @@ def describe(known: Type) -> str:
         case Static(None | str() as value):
             return repr(value)
         case Static(value):
-            return f"{type(value).__name__} {getattr(value, '__name__', '')}".rstrip()
+            return (
+                f"{type(value).__name__} {getattr(value, '__name__', None) or reprlib.repr(value)}"
+            )
     return "a value of more than one type"

@@ -1,8 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 
 import autobatch
 from autobatch.frontend import compilation
+from benchmarks.workloads import scalar
 
 
 def affine(x, scale=2, shift=0):
@@ -58,6 +61,23 @@ def test_in_axes_none_shares_an_array(batch):
     lookup = batch(lambda table, i: table[i, 1], in_axes=(None, 0))
     assert lookup(np.arange(6).reshape(3, 2), [2, 0]).tolist() == [5, 1]
     assert lookup(i=[2, 0], table=[[0, 1], [2, 3], [4, 5]]).tolist() == [5, 1]
+
+
+def test_a_shared_list_holds_python_numbers(batch):
+    with pytest.raises(ZeroDivisionError):
+        batch(lambda table, i: 1 / table[i], in_axes=(None, 0))([2, 0], [0, 1])
+
+
+def test_a_dict_is_a_structure_in_any_order_of_keys(batch):
+    result = batch(lambda d: {"y": d["z"] - d["a"], "b": d["k"]})(
+        {"z": [5, 6], "k": 1.5, "a": [1, 3]}
+    )
+    assert {key: x.tolist() for key, x in result.items()} == {"y": [4, 3], "b": [1.5, 1.5]}
+
+
+def test_a_batched_function_can_be_pickled():
+    function = pickle.loads(pickle.dumps(autobatch.batch(scalar.gcd, errors="status")))
+    assert function([12], [18])[0].tolist() == [6]
 
 
 def test_batch_ndim_broadcasts_over_a_grid(batch):

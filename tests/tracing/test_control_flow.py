@@ -139,6 +139,35 @@ def walrus_and_import(n):
     return n
 
 
+def forwarding(*args, **kwargs):
+    return scaled(*args, **kwargs)
+
+
+def dicts_and_ranges(n):
+    options = {"factor": n, "shift": 1}
+    return {
+        "value": forwarding(2, **options),
+        "found": (n in range(3, 10**15, 4), "shift" in options),
+    }
+
+
+class Scaler:
+    __factor = 3
+
+    def scale(self, n):
+        __twice = 2 * n
+        return __twice * self.__factor
+
+
+def empty_loops(n):
+    for _ in range(20):
+        for _ in range(20):
+            pass
+    while n > 100:
+        pass
+    return n
+
+
 def undefined_name_where_reached(n):
     return n if n < 17 else missing(n)  # noqa: F821
 
@@ -149,7 +178,7 @@ def undefined_name_where_reached(n):
         *(is_even, female, loop_else, leave_nested_loops, computed_step, range_at_the_end_of_int64),
         *(chained_and_short_circuit, unpacking, calls, named_tuples, shared_arrays),
         *(type_widens_in_a_loop, result_widens_in_recursion, maybe_unbound, walrus_and_import),
-        undefined_name_where_reached,
+        *(undefined_name_where_reached, dicts_and_ranges, empty_loops),
     ],
 )
 def test_a_program_matches_the_loop(batch, function):
@@ -160,6 +189,22 @@ def test_a_result_keeps_its_structure(batch):
     result = batch(lambda n: (Point(n), [n, None], "text"))([1, 2])
     assert type(result[0]) is Point and result[0].y.tolist() == [0.5, 0.5]
     assert result[1][1] is None and result[2] == "text"
+
+
+def test_a_method_gets_its_instance(batch):
+    class Batching(Scaler):
+        scale = batch(Scaler.scale)
+
+    assert Batching().scale([1, 2]).tolist() == [6, 12]
+
+
+def test_a_tuple_with_operators_of_its_own_is_refused():
+    class Falsy(Point):
+        def __bool__(self):
+            return False
+
+    with pytest.raises(autobatch.UnsupportedError, match="__bool__"):
+        autobatch.batch(lambda n: 1 if Falsy(n) else 0)([1])
 
 
 def test_a_decorated_helper_is_followed(batch):

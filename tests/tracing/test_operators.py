@@ -89,6 +89,11 @@ def test_rounding_a_library_function_gives_pythons_integer(batch_everywhere):
     def digits(n):
         return int(math.log(n, 10)), math.floor(math.log2(n)), int(n ** (1 / 3)), math.log10(n) >= 3
 
+    def root(n):
+        return -((-n) ** (1 / 3)) if n < 0 else n ** (1 / 3)
+
+    cubes = [n**3 for n in range(-9, 30)]
+    assert_matches_loop(batch_everywhere(lambda n: (int(root(n)), abs(n) ** (1 / 3) >= 5)), cubes)
     powers = [base**n + step for base in (2, 3, 10) for n in range(1, 19) for step in (-1, 0, 1)]
     assert_matches_loop(batch_everywhere(digits), powers)
 

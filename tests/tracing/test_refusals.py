@@ -23,7 +23,7 @@ PREAMBLE = "import functools, random, time, numpy as np; A = np.ones(3); total =
         ("x += np.random.rand()", "value of its own"),
         ("x += time.time()", "value of its own"),
         ("A[0] = x", "return them"),
-        ("x = str(x)", "plain Python function"),
+        ("x = str(x)", "per_example"),
         ("x = A[:x]", "integers"),
         ("x = x is 1.0", "=="),
     ],

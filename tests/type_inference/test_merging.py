@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -5,11 +7,11 @@ import autobatch
 from autobatch import TensorType, TypeMismatchError
 from autobatch.instructions import NOWHERE
 from autobatch.type_inference import Conflict, Inferred, NumberType, Static, Structure, merge
-from tests.reference import define
+from tests.reference import assert_matches_loop, define
 
 
-def number(dtype, shape=(), python=True):
-    return NumberType(TensorType(dtype, shape), python)
+def number(dtype, shape=(), python=True, narrow=None):
+    return NumberType(TensorType(dtype, shape), python, narrow and np.dtype(narrow))
 
 
 def merged(first, second):
@@ -22,9 +24,15 @@ def merged(first, second):
         (Static(1), Static(1), Static(1)),
         (Static(1), Static(True), number(np.int64)),
         (Static(0.0), Static(-0.0), number(np.float64)),
-        (Static(1), number(np.float64), number(np.float64)),
+        (Static(1), number(np.float64), number(np.float64, narrow=np.int64)),
+        (number(np.float64), number(np.float32), number(np.float64)),
+        (
+            Static(-1),
+            number(np.uint8, python=False),
+            number(np.int64, python=None, narrow=np.uint8),
+        ),
         (Static(0.5), number(np.float32), number(np.float32)),
-        (number(np.int32), number(np.float32), number(np.float64)),
+        (number(np.int32), number(np.float32), number(np.float64, narrow=np.int64)),
         (Static(0), number(np.int8, python=False), number(np.int8, python=None)),
         (
             number(np.float32, (3,), False),
@@ -34,7 +42,9 @@ def merged(first, second):
         (
             Structure(tuple, (Static(1), Structure(tuple, (Static(None),)))),
             Structure(tuple, (Static(2.0), Structure(tuple, (Static(None),)))),
-            Structure(tuple, (number(np.float64), Structure(tuple, (Static(None),)))),
+            Structure(
+                tuple, (number(np.float64, narrow=np.int64), Structure(tuple, (Static(None),)))
+            ),
         ),
     ],
 )
@@ -93,3 +103,53 @@ def test_an_int_that_merges_with_a_float_is_never_rounded(batch):
     assert function([2**53 - 1, 0]).tolist() == [1.0, 0.5]
     with pytest.raises(OverflowError, match="exactly"):
         function([2**53 + 1])
+
+
+SINGLES, BYTES = np.array([0.5, 1.5], np.float32), np.array([200, 100], np.uint8)
+
+
+def test_a_value_is_never_narrowed_by_what_it_shares_a_variable_with(batch):
+    def pick(x, i):
+        return (
+            SINGLES[0] if x < 0 else x,
+            SINGLES[i] if i < 2 else 16777217,
+            BYTES[i] if i < 2 else -1,
+        )
+
+    assert_matches_loop(batch(pick), [0.1, 1e300, -1.0], [0, 2, 1])
+
+
+def test_a_constant_gives_way_to_float32(batch):
+    def total(n):
+        result = 0.0
+        for i in range(n):
+            result += SINGLES[i % 2] / 3
+        return result
+
+    assert batch(total)([5]).dtype == np.float32
+    assert_matches_loop(batch(total), [0, 5])
+
+
+def test_an_int_that_merges_with_a_float_is_still_an_int(batch):
+    def use(n):
+        k = n if n < 3 else n / 2
+        return math.atan2(-k, -1.0), k * k % 5, k & 1, len(range(k)), SINGLES[k - 1]
+
+    assert_matches_loop(batch(use), [0, 1, 2, 3, 4])
+
+
+def test_arithmetic_that_the_wider_type_would_get_wrong_is_an_error(batch):
+    def power(a):
+        result = 1 if a > 0 else math.nan
+        for _ in range(5):
+            result = result * a % (10**9 + 7)
+        return result
+
+    def doubled(i):
+        x = BYTES[i] if i < 2 else -1
+        return x + x
+
+    assert batch(power)([7]).tolist() == [7**5] and batch(doubled)([1, 2]).tolist() == [200, -2]
+    for function, member in ((power, 10**9 + 6), (doubled, 0)):
+        with pytest.raises(OverflowError, match="one type on every path"):
+            batch(function)([member])

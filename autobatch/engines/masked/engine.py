@@ -1,74 +1,120 @@
-"""Drive the masked machine from the host: in chunks of members, on stacks that grow."""
+"""Give the masked machine its stacks: fixed in a caller's graph, and as needed outside one."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from autobatch.backends import Backend
-from autobatch.engines.interface import Outcome
-from autobatch.engines.masked.machine import BURST, Machine, failure_codes
-from autobatch.instructions import Array, Program
+from autobatch.backends import Backend, Tensor
+from autobatch.backends.interface import Flat
+from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, outcome_of
+from autobatch.engines.masked.machine import Machine, StacksFull, failure_codes
+from autobatch.instructions import Program, TensorType
 from autobatch.lowering import add_batch_dimension, allocate_stacks, common_passes, run_passes
+from autobatch.lowering.depth import TOO_DEEP
 
 _CHUNK = 1 << 14
+_FIRST_LEVELS = 32
 _MOST_STACK_BYTES = 128 << 20
 
 
 class MaskedEngine:
     def __init__(self, program: Program, backend: Backend) -> None:
         self._backend = backend
-        program = run_passes(program, [*common_passes(backend.primops), add_batch_dimension])
-        self.lowered = allocate_stacks(program)
-        self._failures = list(failure_codes(self.lowered))
-        self._level_bytes = max(1, sum(tensor.dtype.itemsize for tensor, _ in self.lowered.stacks))
+        self.compiled = run_passes(program, common_passes(backend.primops))
+        self.lowered = allocate_stacks(add_batch_dimension(self.compiled))
+        self.failures = list(failure_codes(self.lowered))
+        self._too_deep = [at + 1 for at, x in enumerate(self.failures) if x.message == TOO_DEEP]
+        self._level_bytes = sum(
+            x.dtype.itemsize * math.prod(x.sizes) for x, _ in self.lowered.stacks
+        )
+        self._staged: dict[tuple[int, bool], Flat | None] = {}
 
     def run(
         self,
-        size: int,
-        batched: Sequence[Array],
-        shared: Sequence[Array],
+        size: Tensor,
+        batched: Sequence[Tensor],
+        shared: Sequence[Tensor],
         max_stack_depth: int,
         keep_going: bool,
     ) -> Outcome:
-        results = [np.empty(size, x.type.dtype) for x in self.lowered.results]
-        codes = np.zeros(size, np.int32)
-        depth = min(max_stack_depth, _MOST_STACK_BYTES // self._level_bytes // 2 - BURST)
-        shared = [*shared, np.asarray(depth, np.int32)]
-        start, chunk = 0, _CHUNK
+        backend = self._backend
+        if backend.mode() != "eager":
+            function = self._fixed(max_stack_depth, keep_going)
+            staged = backend.stage(function, self._types(), opaque=True) or function
+            *results, codes = staged(
+                backend.convert(np.int64(size)) if isinstance(size, int) else size,
+                *batched,
+                *shared,
+            )
+            return Outcome(results, self.failures, codes)
+        depth = min(
+            max_stack_depth, MOST_HOST_DEPTH, _MOST_STACK_BYTES // max(1, self._level_bytes) - 1
+        )
+        parts, start, chunk = [], 0, _CHUNK
         while start < size:
-            members = slice(start, min(size, start + chunk))
-            count = members.stop - start
-            with np.errstate(all="ignore"):
-                done = self._run_chunk(count, [x[members] for x in batched], shared, keep_going)
-            if done is None:
+            count = min(chunk, size - start)
+            args = [x[start : start + count] for x in batched] if count < size else batched
+            try:
+                with np.errstate(all="ignore"):
+                    parts.append(self._run_chunk(count, args, shared, depth, keep_going))
+            except StacksFull:
                 chunk = max(1, count // 16)
                 continue
-            for whole, part in zip((*results, codes), done, strict=True):
-                whole[members] = part
-            if not keep_going and (failed := np.flatnonzero(codes[members])).size:
-                first = start + int(failed[0])
-                return Outcome(results, self._failures, first=(first, int(codes[first])))
             start += count
-        return Outcome(results, self._failures, codes if keep_going else None)
+            if not keep_going and backend.to_numpy(parts[-1][-1]).any():
+                break
+        *results, codes = map(backend.concatenate, zip(*parts, strict=True))
+        return outcome_of(results, self.failures, backend.to_numpy(codes), keep_going)
+
+    def _types(self) -> list[TensorType]:
+        program = self.lowered
+        return [
+            TensorType(np.int64),
+            *(x.type for x in program.params),
+            *(x.type for x in program.shared[:-1]),
+        ]
+
+    def _fixed(self, depth: int, keep_going: bool) -> Flat:
+        """A function of the size and the inputs, whose stacks have room for `depth` calls."""
+
+        def run(size: Tensor, *inputs: Tensor) -> list[Tensor]:
+            count = len(self.lowered.params)
+            shared = [*inputs[count:], self._backend.convert(np.int64(depth))]
+            machine = Machine(self.lowered, self._backend, size, shared, keep_going)
+            # A member that fails the depth check has already taken one more level.
+            return machine.run(inputs[:count], depth + 2, depth + 2)
+
+        return run
 
     def _run_chunk(
-        self, size: int, args: Sequence[Array], shared: Sequence[Array], keep_going: bool
-    ) -> list[Array] | None:
-        """The results and the codes, or `None` if this many members' stacks do not fit."""
+        self,
+        size: int,
+        args: Sequence[Tensor],
+        shared: Sequence[Tensor],
+        depth: int,
+        keep_going: bool,
+    ) -> list[Tensor]:
         backend = self._backend
-        machine = Machine(self.lowered, backend, size, shared, keep_going)
-        levels = 0
-        state = machine.start(args, levels)
-        while machine.is_running(state):
-            needed = BURST + 1 - int(backend.least(-machine.levels(state)))
-            if needed > levels:
-                if 2 * needed * size * self._level_bytes > _MOST_STACK_BYTES and size > 1:
-                    return None
-                used, levels = backend.arange(levels * size), 2 * needed
-                pairs = zip(machine.new_stacks(levels), state[machine.first_stack :], strict=True)
-                state[machine.first_stack :] = [
-                    backend.scatter(new, used, old) for new, old in pairs
-                ]
-            state = machine.burst(state)
-        results, codes = machine.outcome(state)
-        return [*results, codes]
+        most_levels = _MOST_STACK_BYTES // max(1, self._level_bytes * size) + 1
+        tried = min(depth, _FIRST_LEVELS) if self._level_bytes else 0
+        while staged := self._stage(tried, keep_going):
+            # A graph's stacks cannot grow, so it runs again with deeper ones.
+            if tried > most_levels:
+                raise StacksFull
+            done = staged(backend.convert(np.int64(size)), *args, *shared)
+            if tried in (0, depth) or not np.isin(backend.to_numpy(done[-1]), self._too_deep).any():
+                return done
+            tried = min(depth, 8 * tried)
+        machine = Machine(
+            self.lowered, backend, size, [*shared, backend.convert(np.int64(depth))], keep_going
+        )
+        return machine.run(args, min(_FIRST_LEVELS, most_levels), most_levels)
+
+    def _stage(self, depth: int, keep_going: bool) -> Flat | None:
+        if (depth, keep_going) not in self._staged:
+            foreign = self.lowered.foreign.values()
+            self._staged[depth, keep_going] = self._backend.stage(
+                self._fixed(depth, keep_going), self._types(), opaque=bool(foreign)
+            )
+        return self._staged[depth, keep_going]

@@ -8,19 +8,21 @@ from functools import partial
 import numpy as np
 
 from autobatch.engines.interface import Outcome
+from autobatch.engines.native.callbacks import Callback
 from autobatch.engines.native.forms import Forms
 from autobatch.engines.native.layout import (
     CODE_BITS,
     NO_FAILURE,
-    PACKED_STACK_BYTES,
     Job,
 )
-from autobatch.engines.native.packed import MOST_PACKETS, MOST_ROWS
+from autobatch.engines.native.packed import MOST_PACKETS
 from autobatch.engines.native.runtime import STACK_MARGIN_BYTES
 from autobatch.engines.native.workers import POOL, Task, address, thread_count
-from autobatch.instructions import Array, Program
+from autobatch.instructions import Array, DType, Operand, Program, UnsupportedError
+from autobatch.lowering.scalarisation import element_count, from_columns, to_columns
 
-_MOST_STACK_BYTES = 256 << 20
+MOST_ELEMENTS = 20_000
+_MOST_STACK_BYTES, _PACKED_STACK_BYTES = 256 << 20, 16 << 20
 # A job that is expected to take less than this is not worth waking a thread for.
 _SHARED_SECONDS = 60e-6
 _TILES_EACH = 4
@@ -39,11 +41,20 @@ class NativeEngine:
     """Runs whichever of the two forms is faster. They give the same bits."""
 
     def __init__(self, program: Program) -> None:
-        self._forms = Forms(program)
+        if (count := element_count(program)) > MOST_ELEMENTS:
+            raise UnsupportedError(
+                f"the native engine keeps a member's arrays in lanes, and this program's would "
+                f"take {count} instructions, where the limit is {MOST_ELEMENTS}",
+                'Use engine="auto" or engine="stackless".',
+            )
+        self._program, self._forms = program, (forms := Forms(program))
         self._seconds_each = math.inf
         self._packed, self._seconds_to_race = True, 0.0
         # A large program gets its packed form only once that may repay the time to compile it.
-        self._seconds_to_pack = (self._forms.packing_seconds - _FREE_SECONDS) / _PACKING_SHARE
+        self._seconds_to_pack = (forms.packing_seconds - _FREE_SECONDS) / _PACKING_SHARE
+        if forms.has_foreign:
+            # Foreign code is never run twice for the sake of timing it.
+            self._seconds_to_pack, self._seconds_to_race = 0.0, math.inf
 
     def run(
         self,
@@ -53,30 +64,43 @@ class NativeEngine:
         max_stack_depth: int,
         keep_going: bool,
     ) -> Outcome:
-        forms = self._forms
-        results = [np.empty(size, x.dtype) for x in forms.program.main.result_types]
+        forms, callback, packed_bytes = self._forms, None, _PACKED_STACK_BYTES
+        if forms.has_foreign:
+            slots: dict[Operand, Array] = dict(zip(self._program.shared, shared, strict=True))
+            callback = Callback(list(forms.program.functions.values()), slots)
+            packed_bytes = _MOST_STACK_BYTES // 4
+        inputs = to_columns(batched)
+        outputs = [_column(size, x.dtype) for x in forms.program.main.result_types]
         codes = np.zeros(size, np.int32) if keep_going else None
         words = [0, 0, 0, 0, NO_FAILURE, 0 if codes is None else address(codes), forms.scalar, 0]
+        words += [packed_bytes, callback.address if callback else 0, 0]
         words += [len(shared) + 1, *map(_as_word, shared), max_stack_depth]
-        words += map(address, (*batched, *results))
+        words += map(address, (*inputs, *outputs))
         frames = min(_MOST_STACK_BYTES, max_stack_depth * forms.frame_bytes)
         task = partial(
-            Task,
-            STACK_MARGIN_BYTES + PACKED_STACK_BYTES + frames,
-            (self, batched, shared, results, codes),
+            Task, STACK_MARGIN_BYTES + packed_bytes + frames, (self, inputs, shared, outputs, codes)
         )
         if not forms.packed:
             self._consider_packing(task, words, size)
         if forms.packed and self._seconds_to_race <= 0 and size >= _RACE_SHARE * _FEWEST_RACED:
-            self._race(task, words, min(size // _RACE_SHARE, MOST_ROWS))
-        threads = thread_count() if size * self._seconds_each > _SHARED_SECONDS else 1
+            self._race(task, words, min(size // _RACE_SHARE, forms.most_rows))
+        # Foreign code runs on the caller's thread, whose state it may depend on.
+        threads = (
+            thread_count() if size * self._seconds_each > _SHARED_SECONDS and not callback else 1
+        )
         seconds, first = self._time(task, words, size, threads, self._packed)
         self._seconds_each = seconds * threads / size
         self._seconds_to_race -= seconds
         self._seconds_to_pack -= seconds
-        if first != NO_FAILURE:
-            return Outcome(results, forms.failures, first=divmod(first, 1 << CODE_BITS))
-        return Outcome(results, forms.failures, codes)
+        if callback and first < 0:
+            raise callback.error
+        results = from_columns(size, outputs, self._program.main.result_types)
+        return Outcome(
+            results,
+            forms.failures,
+            codes,
+            None if first == NO_FAILURE else divmod(first, 1 << CODE_BITS),
+        )
 
     def _consider_packing(
         self, task: Callable[[list[int]], Task], words: list[int], size: int
@@ -107,7 +131,7 @@ class NativeEngine:
         if share > (group := MOST_PACKETS * self._forms.target.width):
             # Cheap members come in long tiles, so that handing tiles out costs little.
             cheap = int(_TILE_SECONDS / (self._seconds_each + 1e-12))
-            share = min(share, max(MOST_ROWS, cheap))
+            share = min(share, max(self._forms.most_rows, cheap))
             share += -share % group
         words[Job.SIZE], words[Job.TILE] = size, share
         words[Job.RUN_PACKED] = self._forms.packed if packed else 0
@@ -122,3 +146,11 @@ def _as_word(shared: Array) -> int:
     return (
         address(shared) if shared.ndim else int.from_bytes(shared.tobytes(), "little", signed=True)
     )
+
+
+def _column(size: int, dtype: DType) -> Array:
+    """A long one is aligned: no store straddles cache lines, and frameworks can adopt it."""
+    if size < 1 << 13:
+        return np.empty(size, dtype)
+    padded = np.empty(size + 64, dtype)
+    return padded[-address(padded) % 64 // dtype.itemsize :][:size]

@@ -15,6 +15,7 @@ from autobatch.engines.native.target import current_target
 from autobatch.instructions import FALSE, Program
 from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
 from autobatch.lowering.predication import predicate
+from autobatch.lowering.scalarisation import scalarise
 from autobatch.lowering.scheduling import varying_values
 from autobatch.primops import PRIMOPS
 
@@ -28,11 +29,18 @@ class Forms:
     def __init__(self, program: Program) -> None:
         self.target = current_target()
         self.program = program = run_passes(
-            program, [*common_passes(SCALAR_OPERATIONS), *PACKING_PASSES]
+            program, [scalarise, *common_passes(SCALAR_OPERATIONS), *PACKING_PASSES]
         )
         expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
         self._kernels = {name: predicate(f, expanded) for name, f in program.functions.items()}
-        self._unit = unit = Unit(program, self.target, varying_values(self._kernels, program.entry))
+        columns = [
+            x
+            for f in program.functions.values()
+            if f.foreign or f is program.main
+            for x in f.params
+        ]
+        self._unit = unit = Unit(program, self.target, varying_values(self._kernels, columns))
+        self.most_rows, self.has_foreign = unit.most_rows, unit.has_foreign
         module = scalar_module(unit)
         image = compile_module(self.target, module, optimise=True)
         names = [name for name in module.functions if name.startswith("scalar")]
@@ -54,7 +62,8 @@ class Forms:
                 module = Module()
                 for kernel in self._kernels.values():
                     kind = PackedFunction if kernel.again == FALSE else PackedLoop
-                    kind(self._unit, module, kernel).emit()
+                    if not self.program.functions[kernel.name].foreign:
+                        kind(self._unit, module, kernel).emit()
                 self._unit.define_tile(module, "packed")
                 image = compile_module(self.target, module, optimise=False)
                 self._libraries.append(link([image], self._imports, ["packed_tile"]))

@@ -13,8 +13,6 @@ OUT_OF_STACK = 1
 TICKS_PER_POLL = 1 << 17
 # No function uses more stack than this for each tick that it charges on entry.
 BYTES_PER_TICK = 64
-# Packed code leaves what is deeper than this to the scalar form.
-PACKED_STACK_BYTES = 16 << 20
 
 
 class Job(IntEnum):
@@ -30,6 +28,11 @@ class Job(IntEnum):
     CODES = auto()
     RUN_SCALAR = auto()
     RUN_PACKED = auto()
+    # How much stack packed code may use. It leaves what is deeper to the scalar form.
+    PACKED_BYTES = auto()
+    # The address of the Python function that runs foreign code, and its sign that it has.
+    CALLBACK = auto()
+    ANSWERED = auto()
     SHARED_COUNT = auto()
     PROGRAM = auto()
 

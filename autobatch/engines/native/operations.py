@@ -60,7 +60,7 @@ def _shift(lanes: Lanes, x: Apply, mask: Reg, a: Reg, count: Reg) -> Reg:
 
 def _take(lanes: Lanes, x: Apply, mask: Reg, array: Reg, index: Reg) -> Reg:
     code, dtype = lanes.code, x.result.type.dtype
-    element, size = stored_type(dtype), math.prod(n or 0 for n in x.args[0].type.shape)
+    element, size = stored_type(dtype), math.prod(x.args[0].type.sizes)
     # Clamped, because a lane may hold junk, or a member that has failed but not yet stopped.
     index = lanes.intrinsic("umin", index, size - 1)
 
@@ -119,6 +119,7 @@ OPERATIONS: dict[PrimOp, Operation] = {
         "bitcast", a, stored_type(x.result.type.dtype)
     ),
     core.take: _take,
+    core.detach: lambda lanes, x, mask, a: a,
     **dict.fromkeys(LIBRARY.values(), call_library),
 }
 SCALAR_OPERATIONS = OPERATIONS | {

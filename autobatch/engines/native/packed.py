@@ -21,8 +21,6 @@ from autobatch.lowering.scheduling import Segment, Site, segments
 
 # The most packets that run interleaved. Every column has room for that many past its rows.
 MOST_PACKETS = 4
-# A longer queue is split, which keeps a call's columns in the cache and bounds its memory.
-MOST_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class PackedFunction:
             x.instruction.op.cost if isinstance(x.instruction, Apply) else 2 for x in kernel.body
         )
         # Under this many rows, the scalar form of a recursive function is faster.
-        self.fewest_rows = unit.target.width // 2 if unit.cycles[kernel.name] else 0
+        self.fewest_rows = 0 if unit.has_foreign else unit.target.width // 2
         self.stop = code.label()
         # Where each varying value is kept from one segment to another.
         self.homes: dict[Operand, Reg] = {}
@@ -110,12 +108,12 @@ class PackedFunction:
     def _divert(self) -> None:
         """Hand over a queue that is too short, too deep or too long."""
         code, count, name = self.code, self.count, self.kernel.name
-        if self.fewest_rows:
+        if self.unit.cycles[name]:
             floor = field(code, self.context, Context.PACKED_FLOOR, "ptr").get()
             deep = code.test("ult", code.call("ptr", "llvm.stacksave.p0"), floor)
             with code.when(code.op("or", deep, code.test("slt", count, self.fewest_rows))):
                 code.end(f"ret {self.call_rows('scalar', name, count, self.args)}")
-        with code.when(code.test("sgt", count, MOST_ROWS)):
+        with code.when(code.test("sgt", count, self.unit.most_rows)):
             half = code.op("and", code.op("lshr", count, 1), -MOST_PACKETS * self.lanes.width)
             code.jump_if(self.call_rows("packed", name, half, self.args), self.stop)
             rest = self.unit.advanced(code, self.function, self.args, half)
@@ -225,5 +223,6 @@ class PackedFunction:
         with self.code.when(self.code.test("sgt", count, 0)):
             given = enumerate(queue.sites[0].call.args)
             args = [queue.inputs.get(at) or self.scalars.read(x) for at, x in given]
-            stopped = self.call_rows("packed", queue.callee, count, [*args, *queue.outputs])
+            form = "scalar" if self.unit.program.functions[queue.callee].foreign else "packed"
+            stopped = self.call_rows(form, queue.callee, count, [*args, *queue.outputs])
             self.code.jump_if(stopped, self.stop, rare=True)

@@ -13,7 +13,6 @@ from autobatch.engines.native.jit import compile_module, link
 from autobatch.engines.native.layout import (
     CODE_BITS,
     OUT_OF_STACK,
-    PACKED_STACK_BYTES,
     TICKS_PER_POLL,
     Context,
     Job,
@@ -145,7 +144,9 @@ def _tiles(module: Module) -> None:
         done = code.label()
         code.jump_if(_is_unwanted(code, job, start), done)
         with code.when(code.test("ne", field(code, job, Job.RUN_PACKED).get(), 0)):
-            polls.set(word(1))
+            # A scout would call foreign code again.
+            alone = code.test("eq", field(code, job, Job.CALLBACK).get(), 0)
+            polls.set(code.convert("zext", alone, "i64"))
             code.jump_if(
                 code.op("xor", _run(code, job, Job.RUN_PACKED, context, start, count), YES), done
             )
@@ -188,7 +189,9 @@ def _work(module: Module) -> None:
         Context.THREAD: thread,
         Context.LAST_LOOK: _now(code),
         Context.STACK_FLOOR: code.offset(context, "i8", STACK_MARGIN_BYTES),
-        Context.PACKED_FLOOR: code.offset(top, "i8", -PACKED_STACK_BYTES),
+        Context.PACKED_FLOOR: code.offset(
+            top, "i8", code.op("mul", field(code, job, Job.PACKED_BYTES).get(), -1)
+        ),
     }.items():
         field(code, context, at).set(value)
     with code.count(field(code, job, Job.SHARED_COUNT).get()) as index:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Sequence
 from itertools import chain
 
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, word
+from autobatch.engines.native.callbacks import call_back
 from autobatch.engines.native.lanes import Lanes, stored_type
 from autobatch.engines.native.layout import OUT_OF_STACK, Context, Job, field, spend
 from autobatch.engines.native.operations import SCALAR_OPERATIONS
@@ -46,6 +47,10 @@ class Unit:
         self.program, self.target, self.varying = program, target, varying
         self.number = {name: at for at, name in enumerate(program.functions)}
         self.cycles = call_cycles(program)
+        # A longer queue is split, which keeps a call's columns in the cache and bounds its
+        # memory. Foreign code costs much for each call, so it gets longer queues.
+        self.has_foreign = bool(program.foreign)
+        self.most_rows = 1 << 15 if self.has_foreign else 1 << 10
         self.codes = {_NO_STACK: OUT_OF_STACK}
 
     def define_rows(self, module: Module, prefix: str, function: Function) -> Code:
@@ -119,6 +124,9 @@ def ticks(function: Function) -> int:
 def scalar_module(unit: Unit) -> Module:
     module = Module()
     for function in unit.program.functions.values():
+        if function.foreign:
+            call_back(unit.define_rows(module, "scalar", function), unit.number[function.name])
+            continue
         _Function(unit, module, function)
         if function is unit.program.main or unit.cycles[function.name]:
             _define_rows(unit, module, function)
@@ -132,6 +140,14 @@ def _returned(lanes: Lanes, function: Function) -> str:
 
 def _call(unit: Unit, lanes: Lanes, callee: Function, args: Iterable[Reg], stop: str) -> list[Reg]:
     code = lanes.code
+    if callee.foreign:
+        types = [*(x.type for x in callee.params), *callee.result_types]
+        cells = [(code.slot("i64").address, word(0), x.dtype) for x in types]
+        for arg, cell in zip(args, cells, strict=False):
+            lanes.store(arg, *cell)
+        name, addresses = f"scalar{unit.number[callee.name]}", [cell[0] for cell in cells]
+        code.jump_if(code.call("i1", name, code.params[0], word(1), *addresses), stop)
+        return [lanes.load(*cell) for cell in cells[len(callee.params) :]]
     outcome = code.call(
         _returned(lanes, callee), f"member{unit.number[callee.name]}", code.params[0], *args
     )

@@ -1,0 +1,148 @@
+"""The core primops in TensorFlow's operations, without the traps that those have."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from autobatch.backends.interface import Tensor
+from autobatch.instructions import PrimOp
+from autobatch.primops import LIBRARY, core
+
+
+def _bitwise(logical: Any, bits: Any) -> Callable[..., Tensor]:
+    return lambda *args: (logical if args[0].dtype == tf.bool else bits)(*args)
+
+
+def _width(x: Tensor) -> Tensor:
+    return tf.constant(8 * x.dtype.size, x.dtype)
+
+
+def _fits(count: Tensor) -> Tensor:
+    return tf.logical_and(tf.greater_equal(count, tf.zeros((), count.dtype)), count < _width(count))
+
+
+def _left_shift(x: Tensor, count: Tensor) -> Tensor:
+    return tf.where(_fits(count), tf.bitwise.left_shift(x, count), tf.zeros((), x.dtype))
+
+
+def _right_shift(x: Tensor, count: Tensor) -> Tensor:
+    if x.dtype.is_unsigned:
+        return tf.where(_fits(count), tf.bitwise.right_shift(x, count), tf.zeros((), x.dtype))
+    return tf.bitwise.right_shift(x, tf.where(_fits(count), count, _width(x) - 1))
+
+
+def _negative(x: Tensor) -> Tensor:
+    return tf.bitwise.invert(x) + 1 if x.dtype.is_unsigned else tf.negative(x)
+
+
+def _dividing(quotient: bool) -> Callable[..., Tensor]:
+    def divide(a: Tensor, b: Tensor, *hints: str) -> Tensor:
+        # Dividing by zero raises, and the least integer over -1 can trap.
+        one = tf.ones((), b.dtype)
+        tame = b > one if b.dtype.is_unsigned else tf.logical_or(b > one, b < -one)
+        result = (tf.math.floordiv if quotient else tf.math.floormod)(a, tf.where(tame, b, one))
+        return tf.where(tame, result, a * b) if quotient else result
+
+    return divide
+
+
+def _fmod(a: Tensor, b: Tensor) -> Tensor:
+    # The operation has no gradient, so a term that is zero supplies it.
+    rest = tf.stop_gradient(tf.raw_ops.Mod(x=a, y=b))
+    return _with_slope(rest, a, b) if tf.executing_eagerly() else rest
+
+
+def _with_slope(rest: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    line = a - b * tf.stop_gradient(tf.math.rint((a - rest) / b))
+    return tf.where(tf.math.is_finite(line), rest - (tf.stop_gradient(line) - line), rest)
+
+
+def _cast(x: Tensor, dtype: Any) -> Tensor:
+    return (
+        tf.not_equal(x, tf.zeros((), x.dtype))
+        if dtype.kind == "b" and x.dtype != tf.bool
+        else tf.cast(x, dtype)
+    )
+
+
+def _reshape(x: Tensor, shape: tuple[int | None, ...]) -> Tensor:
+    return tf.reshape(x, [tf.shape(x)[0] if size is None else size for size in shape])
+
+
+def gather(table: Tensor, rows: Tensor) -> Tensor:
+    last = table.shape[0] - 1 if table.shape[0] else tf.shape(table, rows.dtype)[0] - 1
+    return tf.gather(table, tf.maximum(tf.minimum(rows, last), 0))
+
+
+def _take(array: Tensor, index: Tensor, axes: int) -> Tensor:
+    shape = array.shape.as_list()
+    return gather(tf.reshape(array, [math.prod(shape[:axes]), *shape[axes:]]), index)
+
+
+def _reduce(x: Tensor, how: str, axes: tuple[int, ...]) -> Tensor:
+    return {"add": tf.reduce_sum, "bitwise_or": tf.reduce_any}[how](x, axes)
+
+
+def _contract(a: Tensor, b: Tensor, subscripts: str) -> Tensor:
+    wide = a.dtype if a.dtype.is_floating else np.int64
+    return tf.cast(tf.einsum(subscripts, tf.cast(a, wide), tf.cast(b, wide)), a.dtype)
+
+
+def _tamed(x: Tensor) -> Tensor:
+    return tf.where(tf.abs(x) > 30, tf.sign(x) * 30, x)
+
+
+def _library(name: str) -> Callable[..., Tensor]:
+    function = getattr(tf.math, name)
+    return lambda *args: function(*(x for x in args if not isinstance(x, str)))
+
+
+_SAME_NAME = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 lgamma log log1p"
+_SAME_NAME += " nextafter pow sin sinh tan tanh"
+OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
+    core.add: lambda a, b: tf.raw_ops.AddV2(x=a, y=b),
+    core.subtract: lambda a, b: tf.raw_ops.Sub(x=a, y=b),
+    core.multiply: lambda a, b: tf.raw_ops.Mul(x=a, y=b),
+    core.divide: tf.realdiv,
+    core.negative: _negative,
+    core.absolute: tf.abs,
+    core.sqrt: tf.sqrt,
+    core.fmod: _fmod,
+    core.floor: tf.floor,
+    core.ceil: tf.math.ceil,
+    core.rint: tf.math.rint,
+    core.floor_divide: _dividing(quotient=True),
+    core.remainder: _dividing(quotient=False),
+    core.bitwise_and: _bitwise(tf.logical_and, tf.bitwise.bitwise_and),
+    core.bitwise_or: _bitwise(tf.logical_or, tf.bitwise.bitwise_or),
+    core.bitwise_xor: _bitwise(tf.not_equal, tf.bitwise.bitwise_xor),
+    core.invert: _bitwise(tf.logical_not, tf.bitwise.invert),
+    core.left_shift: _left_shift,
+    core.right_shift: _right_shift,
+    core.equal: tf.equal,
+    core.not_equal: tf.not_equal,
+    core.less: tf.less,
+    core.less_equal: tf.less_equal,
+    core.select: tf.where,
+    core.cast: _cast,
+    core.reinterpret: lambda x, dtype: tf.bitcast(tf.stop_gradient(x), dtype),
+    core.detach: tf.stop_gradient,
+    core.take: _take,
+    core.reshape: _reshape,
+    core.reduce: _reduce,
+    core.contract: _contract,
+    **{LIBRARY[name]: _library(name) for name in _SAME_NAME.split()},
+    # These two give NaN for an infinity.
+    LIBRARY["erf"]: lambda x, *exact: tf.math.erf(_tamed(x)),
+    LIBRARY["erfc"]: lambda x, *exact: tf.math.erfc(_tamed(x)),
+}
+
+# TensorFlow's functions that users call and that have a primop, with NumPy's name for each.
+FUNCTIONS = {
+    **{getattr(tf.math, name): name for name in f"{_SAME_NAME} sqrt floor ceil negative".split()},
+    **{getattr(tf.math, name): name for name in ("add", "subtract", "multiply", "divide")},
+    tf.math.abs: "absolute",
+}

@@ -1,0 +1,174 @@
+"""One batched call, from bound arguments to a result or an exception."""
+
+import math
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from autobatch.backends import NUMPY, Backend, Tensor
+from autobatch.engines import MaskedEngine, Outcome
+from autobatch.frontend.arguments import Arguments
+from autobatch.frontend.compilation import Compiled
+from autobatch.frontend.failures import Status, replay, stand_in
+from autobatch.frontend.foreign import LOG, Log
+from autobatch.frontend.options import Options
+from autobatch.frontend.structures import from_structure
+from autobatch.instructions import Failure, UnsupportedError
+from autobatch.primops import core
+
+
+class BatchedCall:
+    """`function` is the Python to run again for a failed member's own exception, if any."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any] | None,
+        compiled: Compiled,
+        arguments: Arguments,
+        options: Options,
+    ) -> None:
+        self._name, self._function, self._compiled, self._arguments = (
+            name,
+            function,
+            compiled,
+            arguments,
+        )
+        self._backend = backend = (
+            compiled.backend if options.backend in (None, NUMPY) else options.backend or NUMPY
+        )
+        self._shape = arguments.shape or ()
+        self._eager, self._keep_going = backend.mode() == "eager", options.errors == "status"
+        self._depth = options.depth(self._eager)
+        inputs = [*arguments.batched, *arguments.shared]
+        inputs += [read() for read in compiled.traced.captures.arrays.values()]
+        # A variable is read here, once.
+        inputs = [x if isinstance(x, np.ndarray) else backend.convert(x) for x in inputs]
+        self._tensors = (
+            [] if backend is NUMPY else [x for x in inputs if not isinstance(x, np.ndarray)]
+        )
+        self._kind = compiled.choose(options, backend, self._tensors)
+        self._checked = options.engine == "auto"
+        self._engine = compiled.engine(self._kind, backend)
+        if self._kind == "native":
+            inputs = [
+                NUMPY.convert(x if isinstance(x, np.ndarray) else backend.to_numpy(x))
+                for x in inputs
+            ]
+        else:
+            inputs = [backend.convert(x) for x in inputs]
+        count = len(arguments.batched)
+        self._batched, self._shared = inputs[:count], inputs[count:]
+
+    def result(self) -> Any:
+        backend, size = self._backend, math.prod(self._shape)
+        if not self._eager:
+            return self._in_graph(size)
+        log = Log(watched=[] if self._kind == "native" and backend.has_gradients else None)
+        outcome = self._run(size, self._batched, log)
+        if outcome.first:
+            raise self._error(outcome.first[0], outcome.failures[outcome.first[1] - 1])
+        results = (
+            outcome.results if backend is NUMPY else [backend.adopt(x) for x in outcome.results]
+        )
+        if (
+            backend.has_gradients
+            and self._kind != "stackless"
+            and not (self._checked and self._kind == "native")
+        ):
+            sources = [*self._tensors, *(log.watched or ())]
+            results = backend.without_gradient(results, sources, f"the {self._kind} engine")
+        if (codes := outcome.codes) is None:
+            return self._structured(results)
+        return self._with_status(results, backend.convert(codes), outcome.failures)
+
+    def _run(self, size: int, batched: Sequence[Tensor], log: Log) -> Outcome:
+        if not size:
+            empty = [
+                np.empty((0, *x.sizes), x.dtype)
+                for x in self._compiled.traced.program.main.result_types
+            ]
+            return Outcome(empty, (), np.empty(0, np.int32) if self._keep_going else None)
+        token = LOG.set(log)
+        try:
+            return self._engine.run(size, batched, self._shared, self._depth, self._keep_going)
+        finally:
+            LOG.reset(token)
+
+    def _in_graph(self, size: Tensor) -> Any:
+        backend, engine = self._backend, self._engine
+        assert isinstance(engine, MaskedEngine)
+        possible = [x for x in engine.failures if not x.foreign]
+        if possible and backend.mode() == "compiled" and not self._keep_going:
+            raise UnsupportedError(
+                f"{self._name} can fail with {possible[0].error.__name__}, and nothing can raise "
+                f"inside an XLA compilation",
+                'Use errors="status", and look at status.ok.',
+                possible[0].location,
+            )
+        results, failures, codes, _ = engine.run(
+            size, self._batched, self._shared, self._depth, self._keep_going
+        )
+        results = backend.without_gradient(
+            results, self._tensors, "the masked engine, the one for graphs,"
+        )
+        if self._keep_going:
+            return self._with_status(results, codes, failures)
+        if possible:
+            reasons = [f"{x.error.__name__}: {x.message}\n  {x.location}" for x in failures]
+            results = backend.fail_where(codes, reasons, results)
+        return self._structured(results)
+
+    def _structured(self, results: list[Tensor]) -> Any:
+        if len(self._shape) != 1:
+            results = [self._backend.reshape(x, (*self._shape, *x.shape[1:])) for x in results]
+        return from_structure(self._compiled.traced.result, iter(results))
+
+    def _with_status(
+        self, results: list[Tensor], codes: Tensor, failures: Sequence[Failure]
+    ) -> Any:
+        backend = self._backend
+        ok = backend.apply(core.equal, [codes, backend.convert(np.int32(0))], ())
+        if not (self._eager and backend.to_numpy(ok).all()):
+            results = [_blanked(backend, ok, x) for x in results]
+
+        def explain(at: int, code: int) -> BaseException:
+            return (
+                self._error(at, failures[code - 1]) if self._eager else stand_in(failures[code - 1])
+            )
+
+        status = Status(
+            backend.reshape(ok, self._shape), backend.reshape(codes, self._shape), explain
+        )
+        return self._structured(results), status
+
+    def _error(self, at: int, failure: Failure) -> BaseException:
+        """The member's own exception, with a note of its index and its arguments."""
+        args, kwargs, shared = self._arguments.member(at)
+        error = None
+        if failure.foreign:
+            self._run(1, [x[at : at + 1] for x in self._batched], log := Log())
+            error = log.error
+        elif self._function and not failure.limit:
+            error = replay(
+                self._function, args, kwargs, shared, failure, same_types=self._backend is NUMPY
+            )
+        error = stand_in(failure) if error is None else error
+        position = [int(i) for i in np.unravel_index(at, self._shape)]
+        index = position[0] if len(position) == 1 else tuple(position)
+        shown = [
+            *map(reprlib.repr, args),
+            *(f"{key}={reprlib.repr(x)}" for key, x in kwargs.items()),
+        ]
+        error.add_note(f"raised for member {index} of the batch: {self._name}({', '.join(shown)})")
+        return error
+
+
+def _blanked(backend: Backend, ok: Tensor, result: Tensor) -> Tensor:
+    """`result` with NaN or zero for each failed member."""
+    tensor = backend.type_of(result)
+    blank = backend.convert(np.array(math.nan if tensor.dtype.kind == "f" else 0, tensor.dtype))
+    rows = backend.apply(core.reshape, [ok], ((None, *(1,) * (len(tensor.shape) - 1)),))
+    return backend.apply(core.select, [rows, result, blank], ())
