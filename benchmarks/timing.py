@@ -6,6 +6,9 @@ import time
 
 import numpy as np
 
+# A contender that has run this long in all is not timed again.
+ENOUGH_SECONDS = 5
+
 
 def command_line(description, members):
     parser = argparse.ArgumentParser(description=description)
@@ -17,16 +20,22 @@ def command_line(description, members):
 
 def best_times(runs, repeats):
     """The least seconds that each of `runs` takes. They take turns, so drift hits all alike."""
-    best = [float("inf")] * len(runs)
+    best, spent = [float("inf")] * len(runs), [0.0] * len(runs)
     for _ in range(3):
         for at, run in enumerate(runs):
             # Lets the last contender's threads stop spinning.
             time.sleep(0.05)
             for _ in range(-(-repeats // 3) + 1):
-                started = time.perf_counter()
-                run()
-                best[at] = min(best[at], time.perf_counter() - started)
+                if spent[at] < ENOUGH_SECONDS:
+                    started = time.perf_counter()
+                    run()
+                    spent[at] += (seconds := time.perf_counter() - started)
+                    best[at] = min(best[at], seconds)
     return best
+
+
+def milliseconds(seconds):
+    return np.format_float_positional(seconds * 1e3, precision=3, fractional=False, trim="-")
 
 
 class Table:
@@ -44,7 +53,10 @@ class Table:
             raise SystemExit(f"{name}: only {agreement:.2%} of the results agree")
         mine, other = best_times((ours, theirs), self._repeats)
         self._ratios.append(other / mine)
-        print(f"| {name} | {mine * 1e3:.3g} | {other * 1e3:.3g} | {other / mine:.1f} |", flush=True)
+        print(
+            f"| {name} | {milliseconds(mine)} | {milliseconds(other)} | {other / mine:.1f} |",
+            flush=True,
+        )
 
     def close(self):
         if self._ratios:

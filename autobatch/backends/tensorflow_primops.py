@@ -16,6 +16,16 @@ def _bitwise(logical: Any, bits: Any) -> Callable[..., Tensor]:
     return lambda *args: (logical if args[0].dtype == tf.bool else bits)(*args)
 
 
+def _in_order(operation: Any) -> Callable[..., Tensor]:
+    """Grappler regroups float arithmetic, but not across an operation that it does not know."""
+
+    def fenced(x: Tensor) -> Tensor:
+        regrouped = tf.is_symbolic_tensor(x) and x.op.type in ("AddV2", "Mul", "RealDiv", "Sqrt")
+        return tf.ensure_shape(x, x.shape) if regrouped and x.dtype.is_floating else x
+
+    return lambda a, b: operation(x=fenced(a), y=fenced(b))
+
+
 def _width(x: Tensor) -> Tensor:
     return tf.constant(8 * x.dtype.size, x.dtype)
 
@@ -103,10 +113,10 @@ def _library(name: str) -> Callable[..., Tensor]:
 _SAME_NAME = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 lgamma log log1p"
 _SAME_NAME += " nextafter pow sin sinh tan tanh"
 OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
-    core.add: lambda a, b: tf.raw_ops.AddV2(x=a, y=b),
-    core.subtract: lambda a, b: tf.raw_ops.Sub(x=a, y=b),
-    core.multiply: lambda a, b: tf.raw_ops.Mul(x=a, y=b),
-    core.divide: tf.realdiv,
+    core.add: _in_order(tf.raw_ops.AddV2),
+    core.subtract: _in_order(tf.raw_ops.Sub),
+    core.multiply: _in_order(tf.raw_ops.Mul),
+    core.divide: _in_order(tf.raw_ops.RealDiv),
     core.negative: _negative,
     core.absolute: tf.abs,
     core.sqrt: tf.sqrt,

@@ -261,8 +261,10 @@ class Machine:
         return self._do(core.add, self._do(core.multiply, level, self._size), self._members)
 
     def _read(self, operand: Operand, local: dict[Operand, Tensor]) -> Tensor:
+        if operand in local:
+            return local[operand]
         if isinstance(operand, Var) and operand.type.is_batched:
-            return local[operand] if operand in local else self._places[operand]
+            return self._places[operand]
         return self._values.read(operand)
 
     def _compute(self, x: Instruction, local: dict[Operand, Tensor], active: Tensor) -> None:
