@@ -139,4 +139,5 @@ def against_vectorized_map(options):
 if __name__ == "__main__":
     chosen = command_line(__doc__, members=1000)
     against_vectorized_map(chosen)
-    against_probability(chosen)
+    if chosen.members <= 1000:
+        against_probability(chosen)

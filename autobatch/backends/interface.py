@@ -66,6 +66,10 @@ class Backend:
         """The int64 numbers below `count`."""
         raise NotImplementedError
 
+    def nonzero(self, mask: Tensor) -> Tensor:
+        """The rows where `mask` holds. It is not called where shapes must be fixed."""
+        raise NotImplementedError
+
     def least(self, values: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -77,10 +81,11 @@ class Backend:
         """Zeros, to `scatter` into."""
         raise NotImplementedError
 
-    def scatter(self, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    def scatter(self, table: Tensor, rows: Tensor, values: Tensor, needed: Tensor = None) -> Tensor:
         """`table` with distinct rows replaced, at a cost that does not depend on its length.
 
-        The caller gives `table` up, so it may be changed in place.
+        The caller gives `table` up, so it may be changed in place. Rows outside the mask
+        `needed` may be left out.
         """
         raise NotImplementedError
 

@@ -47,6 +47,9 @@ class NumpyBackend(Backend):
     def arange(self, count: Tensor) -> Tensor:
         return np.arange(count, dtype=np.int64)
 
+    def nonzero(self, mask: Tensor) -> Tensor:
+        return np.flatnonzero(mask)
+
     def least(self, values: Tensor) -> Tensor:
         return values.min()
 
@@ -56,7 +59,7 @@ class NumpyBackend(Backend):
     def table(self, rows: Tensor, row: TensorType) -> Tensor:
         return np.zeros((rows, *row.sizes), row.dtype)
 
-    def scatter(self, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    def scatter(self, table: Tensor, rows: Tensor, values: Tensor, needed: Tensor = None) -> Tensor:
         table[rows] = values
         return table
 

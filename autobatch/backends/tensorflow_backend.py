@@ -45,7 +45,7 @@ class TensorFlowBackend(Backend):
     def convert(self, value: Any) -> Tensor:
         if isinstance(value, np.ndarray) and not value.dtype.isnative:
             value = value.astype(value.dtype.newbyteorder("="))
-        return tf.convert_to_tensor(value)
+        return value if isinstance(value, tf.Tensor) else tf.convert_to_tensor(value)
 
     def adopt(self, value: Any) -> Tensor:
         if (
@@ -85,10 +85,13 @@ class TensorFlowBackend(Backend):
         return tuple(tf.unstack(reduce(tf.broadcast_dynamic_shape, vectors), max(map(len, shapes))))
 
     def concatenate(self, values: Sequence[Tensor]) -> Tensor:
-        return tf.concat(values, 0)
+        return tf.concat(values, 0) if len(values) > 1 else values[0]
 
     def arange(self, count: Tensor) -> Tensor:
         return tf.range(count, dtype=tf.int64)
+
+    def nonzero(self, mask: Tensor) -> Tensor:
+        return tf.reshape(tf.where(mask), [-1])
 
     def least(self, values: Tensor) -> Tensor:
         return tf.reduce_min(values)
@@ -104,10 +107,14 @@ class TensorFlowBackend(Backend):
         # An eager tensor would be copied at each write.
         return tf.Variable(zeros, trainable=False) if tf.executing_eagerly() else zeros
 
-    def scatter(self, table: Tensor, rows: Tensor, values: Tensor) -> Tensor:
+    def scatter(self, table: Tensor, rows: Tensor, values: Tensor, needed: Tensor = None) -> Tensor:
         if isinstance(table, tf.Variable):
             table.scatter_nd_update(rows[:, None], values)
             return table
+        if needed is not None and self.mode() == "graph":
+            # A row costs far more to scatter than to pick.
+            picked = tf.where(needed)
+            rows, values = tf.gather_nd(rows, picked), tf.gather_nd(values, picked)
         return tf.tensor_scatter_nd_update(table, tf.expand_dims(rows, 1), values)
 
     def while_loop(
@@ -140,8 +147,12 @@ class TensorFlowBackend(Backend):
         ).get_concrete_function()
 
         def run(*args: Tensor) -> list[Tensor]:
-            sources = [*args, *staged.captured_inputs, *map(self.convert, staged.variables)]
-            return self.without_gradient(staged(*args), sources, "the masked engine")
+            # The caller knows of its own arguments, but not of what foreign code closed over.
+            hidden = [*staged.captured_inputs, *map(self.convert, staged.variables)]
+            results: list[Tensor] = staged(*args)
+            return (
+                self.without_gradient(results, hidden, "the masked engine") if hidden else results
+            )
 
         return run
 

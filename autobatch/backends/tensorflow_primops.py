@@ -16,14 +16,25 @@ def _bitwise(logical: Any, bits: Any) -> Callable[..., Tensor]:
     return lambda *args: (logical if args[0].dtype == tf.bool else bits)(*args)
 
 
-def _in_order(operation: Any) -> Callable[..., Tensor]:
+def _in_order(name: str) -> Callable[..., Tensor]:
     """Grappler regroups float arithmetic, but not across an operation that it does not know."""
 
-    def fenced(x: Tensor) -> Tensor:
-        regrouped = tf.is_symbolic_tensor(x) and x.op.type in ("AddV2", "Mul", "RealDiv", "Sqrt")
-        return tf.ensure_shape(x, x.shape) if regrouped and x.dtype.is_floating else x
+    def apply(a: Tensor, b: Tensor) -> Tensor:
+        if a.dtype.is_floating:
+            first, second = (x.op.type if tf.is_symbolic_tensor(x) else "" for x in (a, b))
+            factored = name == "AddV2" and first == second in ("Mul", "RealDiv")
+            a = tf.ensure_shape(a, a.shape) if first == name or factored else a
+            b = tf.ensure_shape(b, b.shape) if second in (name, "Sqrt") else b
+        return getattr(tf.raw_ops, name)(x=a, y=b)
 
-    return lambda a, b: operation(x=fenced(a), y=fenced(b))
+    return apply
+
+
+def _select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if condition.shape.rank == 1 and condition.shape == a.shape == b.shape:
+        # It does not broadcast, and takes half the time.
+        return tf.raw_ops.Select(condition=condition, x=a, y=b)
+    return tf.where(condition, a, b)
 
 
 def _width(x: Tensor) -> Tensor:
@@ -113,10 +124,10 @@ def _library(name: str) -> Callable[..., Tensor]:
 _SAME_NAME = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 lgamma log log1p"
 _SAME_NAME += " nextafter pow sin sinh tan tanh"
 OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
-    core.add: _in_order(tf.raw_ops.AddV2),
-    core.subtract: _in_order(tf.raw_ops.Sub),
-    core.multiply: _in_order(tf.raw_ops.Mul),
-    core.divide: _in_order(tf.raw_ops.RealDiv),
+    core.add: _in_order("AddV2"),
+    core.subtract: _in_order("Sub"),
+    core.multiply: _in_order("Mul"),
+    core.divide: _in_order("RealDiv"),
     core.negative: _negative,
     core.absolute: tf.abs,
     core.sqrt: tf.sqrt,
@@ -136,7 +147,7 @@ OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
     core.not_equal: tf.not_equal,
     core.less: tf.less,
     core.less_equal: tf.less_equal,
-    core.select: tf.where,
+    core.select: _select,
     core.cast: _cast,
     core.reinterpret: lambda x, dtype: tf.bitcast(tf.stop_gradient(x), dtype),
     core.detach: tf.stop_gradient,

@@ -20,6 +20,8 @@ class Evaluator:
         self._constants: dict[Any, Tensor] = {}
 
     def read(self, operand: Operand) -> Tensor:
+        if (known := self._constants.get(operand)) is not None:
+            return known
         if isinstance(operand, Const):
             return self._constant(operand, lambda: operand.array)
         if isinstance(operand, Undefined):

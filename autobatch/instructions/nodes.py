@@ -30,6 +30,9 @@ class Const:
     type: TensorType
     data: bytes
 
+    def __hash__(self) -> int:
+        return hash(self.data)
+
     @staticmethod
     def of(value: Any, dtype: DType | None = None) -> Const:
         """The constant for a number or an array."""

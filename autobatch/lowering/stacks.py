@@ -43,19 +43,31 @@ _COUNTER = TensorType(np.int32)
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """What the members at one program counter do, in the order of these fields.
+class Exit:
+    """Where `condition` holds: store these all at once, and go to the step `target`."""
 
-    A pop and a push writes, the level `level` of a stack. All stores happen at once.
+    condition: Operand
+    target: Operand
+    stores: tuple[tuple[Var, Operand], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """What the members at one program counter do: pop, compute, push, and take an exit.
+
+    Pops read the level below the register `level`. Pushes write the level below the value that
+    it has after the exit.
     """
 
     name: str
     # Equal for the steps of one loop or one recursion, and `None` outside those.
     cycle: Hashable
+    # The program's variables that must be in registers when a member gets here.
+    live: frozenset[Var]
     pops: tuple[tuple[Var, Slot], ...]
     body: tuple[Instruction, ...]
     pushes: tuple[tuple[Slot, Operand], ...]
-    stores: tuple[tuple[Var, Operand], ...]
+    exits: tuple[Exit, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +75,8 @@ class StackProgram:
     """Members start at step `start`, and are finished when `counter` is `len(steps)`.
 
     `prologue` runs once a call. `level` counts the recursive calls that a member is inside,
-    and the last of `shared` is the limit on that.
+    and the last of `shared` is the limit on that. `links` are the registers through which
+    functions return.
     """
 
     params: tuple[Var, ...]
@@ -74,12 +87,8 @@ class StackProgram:
     start: int
     counter: Var
     level: Var
+    links: tuple[Var, ...]
     results: tuple[Var, ...]
-
-    @property
-    def registers(self) -> list[Var]:
-        stored = (register for step in self.steps for register, _ in step.stores)
-        return list(dict.fromkeys((self.counter, self.level, *self.params, *self.results, *stored)))
 
     @property
     def stacks(self) -> list[Slot]:
@@ -87,16 +96,17 @@ class StackProgram:
 
     def __str__(self) -> str:
         show, stacks = Printer(), self.stacks
-        lines = [f"registers {show.typed(self.registers)}"]
-        lines += [f"stack{at}: {stack[0]}" for at, stack in enumerate(stacks)]
+        lines = [f"stack{at}: {stack[0]}" for at, stack in enumerate(stacks)]
         lines += [f"once: {show.node(instruction)}" for instruction in self.prologue]
         for at, step in enumerate(self.steps):
             lines.append(f"step {at}, in {step.name}{' (start)' if at == self.start else ''}:")
             lines += [f"    {show.operand(x)} = pop stack{stacks.index(s)}" for x, s in step.pops]
             lines += [f"    {show.node(instruction)}" for instruction in step.body]
             lines += [f"    push stack{stacks.index(s)}, {show.operand(x)}" for s, x in step.pushes]
-            targets, values = zip(*step.stores, strict=True)
-            lines.append(f"    {show.listed(targets)} <- {show.listed(values)}")
+            for way in step.exits:
+                test = "" if way.condition == TRUE else f"if {show.operand(way.condition)} "
+                stores = "".join(f", {show.operand(x)} <- {show.operand(v)}" for x, v in way.stores)
+                lines.append(f"    {test}go to {show.operand(way.target)}{stores}")
         return "\n".join(lines)
 
 
@@ -171,6 +181,9 @@ class _Allocator:
             self._number[program.main.blocks[0].label].value,
             self._counter,
             self._level,
+            tuple(
+                x for layout in self._layouts.values() for x in (layout.return_to, *layout.results)
+            ),
             self._layouts[program.entry].results,
         )
 
@@ -210,56 +223,53 @@ class _Allocator:
             else:
                 builder.current.body.append(instruction)
                 now |= {result: result for result in writes(instruction)}
-        live = {
-            x for target in layout.flow.successors[block.label] for x in layout.flow.live_in[target]
-        }
-        stores = {x: v for x, v in now.items() if x in live or x in (self._level, layout.return_to)}
+        changed = {x: now[x] for x in (self._level, layout.return_to) if x in now}
+
+        def going(jump: Jump, condition: Operand = TRUE) -> Exit:
+            stores = changed | {
+                x: v for x, v in now.items() if x in layout.flow.live_in[jump.target]
+            }
+            stores.update(zip(layout.flow.blocks[jump.target].params, jump.args, strict=False))
+            return Exit(condition, self._number[jump.target], tuple(stores.items()))
+
+        exits: list[Exit] = []
         match rename(block.terminator, now):
-            case Jump(after) if call:
+            case Jump(after) as jump if call:
+                stores = dict(going(jump).stores)
                 if saved := self._saved(layout, call, after):
                     builder.location = call.location
                     check_depth(level, self._limit)
                     pushes += [(stack, now.get(x, x)) for x, stack in saved.items()]
-                    stores = {self._level: self._level if pops else (level + 1).operand}
+                    stores = {} if pops else {self._level: (level + 1).operand}
                 callee = self._layouts[call.callee]
                 stores.update(zip(callee.function.params, call.args, strict=True))
                 stores[callee.return_to] = self._number[after]
-                stores[self._counter] = self._number[callee.flow.entry]
-            case Jump(target, args):
-                stores.update(zip(layout.flow.blocks[target].params, args, strict=True))
-                stores[self._counter] = self._number[target]
+                exits = [Exit(TRUE, self._number[callee.flow.entry], tuple(stores.items()))]
+            case Jump() as jump:
+                exits = [going(jump)]
             case Branch(condition, then, otherwise):
-                sides = [
-                    {self._counter: self._number[jump.target]}
-                    | dict(zip(layout.flow.blocks[jump.target].params, jump.args, strict=True))
-                    for jump in (then, otherwise)
+                exits = [
+                    going(then, condition),
+                    going(otherwise, builder.apply(core.invert, condition)),
                 ]
-                for x in sides[0] | sides[1]:
-                    kept = now.get(x, x) if x in live else None
-                    a, b = (side.get(x, kept) for side in sides)
-                    both = (
-                        a
-                        and b
-                        and core.select.family.batch(builder, core.select, (condition, a, b), ())
-                    )
-                    stores[x] = both or a or b or x
             case Return(values):
-                stores.pop(layout.return_to, None)
-                stores.update(zip(layout.results, values, strict=True))
                 last = layout.function.name == self._entry
-                stores[self._counter] = (
-                    self._finished if last else now.get(layout.return_to, layout.return_to)
-                )
+                target = self._finished if last else changed.pop(layout.return_to, layout.return_to)
+                exits = [
+                    Exit(
+                        TRUE, target, (*changed.items(), *zip(layout.results, values, strict=True))
+                    )
+                ]
             case Fail(failure):
                 builder.current.body.append(Check(TRUE, failure))
-                stores = {self._counter: self._finished}
-        made = {x for instruction in builder.current.body for x in writes(instruction)}
-        useful = [(x, v) for x, v in stores.items() if v is not x or x in made]
+        live = frozenset((*layout.flow.live_in[block.label], *(() if resumed else block.params)))
+        name, body = layout.function.name, tuple(builder.current.body)
         return Step(
-            layout.function.name,
+            name,
             self._cycle(layout, block.label),
+            live,
             tuple(pops),
-            tuple(builder.current.body),
+            body,
             tuple(pushes),
-            tuple(useful),
+            tuple(exits),
         )

@@ -8,10 +8,11 @@ import numpy as np
 from autobatch.backends import Backend, Tensor
 from autobatch.backends.interface import Flat
 from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, outcome_of
-from autobatch.engines.masked.machine import Machine, StacksFull, failure_codes
+from autobatch.engines.masked.machine import Machine, StacksFull
 from autobatch.instructions import Program, TensorType
 from autobatch.lowering import add_batch_dimension, allocate_stacks, common_passes, run_passes
 from autobatch.lowering.depth import TOO_DEEP
+from autobatch.lowering.sweeps import failure_codes, sweeps
 
 _CHUNK = 1 << 14
 _FIRST_LEVELS = 32
@@ -23,6 +24,7 @@ class MaskedEngine:
         self._backend = backend
         self.compiled = run_passes(program, common_passes(backend.primops))
         self.lowered = allocate_stacks(add_batch_dimension(self.compiled))
+        self._sweeps = sweeps(self.lowered)
         self.failures = list(failure_codes(self.lowered))
         self._too_deep = [at + 1 for at, x in enumerate(self.failures) if x.message == TOO_DEEP]
         self._level_bytes = sum(
@@ -81,9 +83,8 @@ class MaskedEngine:
         def run(size: Tensor, *inputs: Tensor) -> list[Tensor]:
             count = len(self.lowered.params)
             shared = [*inputs[count:], self._backend.convert(np.int64(depth))]
-            machine = Machine(self.lowered, self._backend, size, shared, keep_going)
-            # A member that fails the depth check has already taken one more level.
-            return machine.run(inputs[:count], depth + 2, depth + 2)
+            machine = Machine(self.lowered, self._sweeps, self._backend, size, shared, keep_going)
+            return machine.run(inputs[:count], depth + 1, depth + 1)
 
         return run
 
@@ -107,7 +108,12 @@ class MaskedEngine:
                 return done
             tried = min(depth, 8 * tried)
         machine = Machine(
-            self.lowered, backend, size, [*shared, backend.convert(np.int64(depth))], keep_going
+            self.lowered,
+            self._sweeps,
+            backend,
+            size,
+            [*shared, backend.convert(np.int64(depth))],
+            keep_going,
         )
         return machine.run(args, min(_FIRST_LEVELS, most_levels), most_levels)
 
