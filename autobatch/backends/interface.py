@@ -66,8 +66,11 @@ class Backend:
         """The int64 numbers below `count`."""
         raise NotImplementedError
 
-    def nonzero(self, mask: Tensor) -> Tensor:
-        """The rows where `mask` holds. It is not called where shapes must be fixed."""
+    def packing(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows where `mask` holds, and for each row its place among those.
+
+        It is not called where shapes must be fixed.
+        """
         raise NotImplementedError
 
     def least(self, values: Tensor) -> Tensor:

@@ -47,8 +47,8 @@ class NumpyBackend(Backend):
     def arange(self, count: Tensor) -> Tensor:
         return np.arange(count, dtype=np.int64)
 
-    def nonzero(self, mask: Tensor) -> Tensor:
-        return np.flatnonzero(mask)
+    def packing(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return np.flatnonzero(mask), np.cumsum(mask) - 1
 
     def least(self, values: Tensor) -> Tensor:
         return values.min()

@@ -90,8 +90,8 @@ class TensorFlowBackend(Backend):
     def arange(self, count: Tensor) -> Tensor:
         return tf.range(count, dtype=tf.int64)
 
-    def nonzero(self, mask: Tensor) -> Tensor:
-        return tf.reshape(tf.where(mask), [-1])
+    def packing(self, mask: Tensor) -> tuple[Tensor, Tensor]:
+        return tf.reshape(tf.where(mask), [-1]), tf.cumsum(tf.cast(mask, tf.int64), exclusive=True)
 
     def least(self, values: Tensor) -> Tensor:
         return tf.reduce_min(values)

@@ -153,16 +153,13 @@ class Machine:
 
         def packed(count: Tensor) -> None:
             backend, outer, size = self._backend, dict(places), self._size
-            rows = backend.nonzero(inside := self._in(sweep.entries))
+            rows, back = backend.packing(inside := self._in(sweep.entries))
             self._size = backend.shape(rows)[0]
             places.update({x: backend.gather(outer[x], rows) for x in outer if x in read})
             self._sweep(sweep, _PASSES, self._size)
-            back = backend.scatter(backend.table(size, INT), rows, backend.arange(self._size))
             for x in sweep.stores:
                 mask = self._values.by_row(inside, len(x.type.sizes))
-                outer[x] = do(
-                    core.select, mask, backend.gather(places[x], backend.convert(back)), outer[x]
-                )
+                outer[x] = do(core.select, mask, backend.gather(places[x], back), outer[x])
             self._size = size
             places.update(outer)
 
@@ -267,8 +264,7 @@ class Machine:
         if active is None:
             return [backend.convert(x) for x in foreign(None, args, batched, self._values.fixed)]
         if self._values.eager:
-            mask = backend.to_numpy(active)
-            rows, back = np.flatnonzero(mask), np.cumsum(mask) - 1
+            rows, back = backend.packing(active)
         else:
             # Shapes are fixed, so each of the other rows repeats the first such member.
             rows, back = self._do(core.select, active, self._members, self._first(active)), None
