@@ -3,7 +3,17 @@
 from typing import TYPE_CHECKING, Any
 
 from autobatch.backends import NumpyBackend, adapter
-from autobatch.frontend import Batched, Context, Status, batch, per_example, primitive, truthy
+from autobatch.frontend import (
+    Batched,
+    Context,
+    Status,
+    batch,
+    batchify,
+    per_example,
+    primitive,
+    truthy,
+    unbatchify,
+)
 from autobatch.instructions import TensorType, UnsupportedError
 from autobatch.type_inference import TypeMismatchError
 
@@ -19,9 +29,11 @@ __all__ = [
     "TypeMismatchError",
     "UnsupportedError",
     "batch",
+    "batchify",
     "per_example",
     "primitive",
     "truthy",
+    "unbatchify",
 ]
 
 

@@ -59,6 +59,9 @@ class Backend:
         """For shapes with sizes that are not known yet."""
         raise NotImplementedError
 
+    def complex(self, real: Tensor, imag: Tensor) -> Tensor:
+        raise NotImplementedError
+
     def concatenate(self, values: Sequence[Tensor]) -> Tensor:
         raise NotImplementedError
 
@@ -134,7 +137,7 @@ class Backend:
         return None
 
     def is_pure(self, function: Flat, types: Sequence[TensorType]) -> bool:
-        """Call `function` on symbolic tensors, and say whether each run would give the same."""
+        """Call `function` on symbolic tensors, and say whether it always gives one result."""
         raise NotImplementedError
 
     def vectorize(self, function: Flat, types: Sequence[TensorType]) -> Flat:

@@ -16,6 +16,20 @@ from autobatch.instructions import Array, PrimOp, TensorType, UnsupportedError
 
 # A small array is quicker to copy than to share, and TensorFlow shares only aligned ones.
 _COPIED_BYTES, _ALIGNMENT = 1 << 16, 64
+# Whether these raise depends on their operands' values. XLA lets them give garbage.
+_MAY_RAISE = (
+    "Gather",
+    "ResourceGather",
+    "MatrixInverse",
+    "MatrixSolve",
+    "Cholesky",
+    "FloorDiv",
+    "FloorMod",
+    "Assert",
+    "CheckNumerics",
+    "TensorScatter",
+    "ScatterNd",
+)
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarHandleOp")
 
 
@@ -83,6 +97,9 @@ class TensorFlowBackend(Backend):
     def broadcast_shapes(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...]:
         vectors = [tf.convert_to_tensor(list(shape), tf.int64) for shape in shapes]
         return tuple(tf.unstack(reduce(tf.broadcast_dynamic_shape, vectors), max(map(len, shapes))))
+
+    def complex(self, real: Tensor, imag: Tensor) -> Tensor:
+        return tf.complex(real, imag)
 
     def concatenate(self, values: Sequence[Tensor]) -> Tensor:
         return tf.concat(values, 0) if len(values) > 1 else values[0]
@@ -162,10 +179,12 @@ class TensorFlowBackend(Backend):
         # The last entry stands for no failure, and keeps an empty batch from being a special case.
         codes = tf.concat([codes, [len(reasons) + 1]], 0)
         first = tf.reduce_min(tf.where(tf.not_equal(codes, 0)))
-        reason = tf.gather([*reasons, ""], codes[first] - 1)
-        text = tf.strings.join(
-            [reason, "\nraised for member ", tf.as_string(first), " of the batch"]
-        )
+        # XLA has no strings, and so refuses this graph. Its message shows the scope's name.
+        with tf.name_scope("under_XLA_autobatch_needs_errors_status"):
+            reason = tf.gather([*reasons, ""], codes[first] - 1)
+            text = tf.strings.join(
+                [reason, "\nraised for member ", tf.as_string(first), " of the batch"]
+            )
         with tf.control_dependencies([tf.debugging.Assert(codes[first] > len(reasons), [text])]):
             return [tf.identity(x) for x in results]
 
@@ -239,7 +258,19 @@ class TensorFlowBackend(Backend):
                 "this call writes to a variable, which all members share",
                 "Call it outside the batch, or with training=False, or in a primitive.",
             )
-        return not effects
+        every = graph.as_graph_def()
+        nodes = [
+            *every.node,
+            *(node for inner in every.library.function for node in inner.node_def),
+        ]
+        if not any(x.is_batched for x in types) and any(
+            "_gradient_op_type" in node.attr and node.op == "IdentityN" for node in nodes
+        ):
+            raise UnsupportedError(
+                "this call has a custom gradient, which tf.vectorized_map would drop",
+                "Mark it with autobatch.primitive, which gives it the whole batch.",
+            )
+        return not effects and not any(node.op.startswith(_MAY_RAISE) for node in nodes)
 
     def vectorize(self, function: Flat, types: Sequence[TensorType]) -> Flat:
         def mapped(count: Tensor, *args: Tensor) -> list[Tensor]:

@@ -11,6 +11,15 @@ from autobatch.backends.interface import Tensor
 from autobatch.instructions import PrimOp
 from autobatch.primops import LIBRARY, core
 
+_REDUCTIONS = {
+    "add": tf.reduce_sum,
+    "multiply": tf.reduce_prod,
+    "minimum": tf.reduce_min,
+    "maximum": tf.reduce_max,
+    "bitwise_and": tf.reduce_all,
+    "bitwise_or": tf.reduce_any,
+}
+
 
 def _bitwise(logical: Any, bits: Any) -> Callable[..., Tensor]:
     return lambda *args: (logical if args[0].dtype == tf.bool else bits)(*args)
@@ -104,7 +113,22 @@ def _take(array: Tensor, index: Tensor, axes: int) -> Tensor:
 
 
 def _reduce(x: Tensor, how: str, axes: tuple[int, ...]) -> Tensor:
-    return {"add": tf.reduce_sum, "bitwise_or": tf.reduce_any}[how](x, axes)
+    if how in ("minimum", "maximum") and x.dtype.is_floating:
+        # Whether these keep a NaN depends on the device.
+        return tf.where(
+            tf.reduce_any(tf.math.is_nan(x), axes),
+            tf.constant(np.nan, x.dtype),
+            _REDUCTIONS[how](x, axes),
+        )
+    return _REDUCTIONS[how](x, axes)
+
+
+def _put(array: Tensor, index: Tensor, values: Tensor) -> Tensor:
+    flat = tf.reshape(array, [-1])
+    index = tf.clip_by_value(tf.reshape(index, [-1, 1]), 0, tf.size(flat, tf.int64) - 1)
+    return tf.reshape(
+        tf.tensor_scatter_nd_update(flat, index, tf.reshape(values, [-1])), tf.shape(array)
+    )
 
 
 def _contract(a: Tensor, b: Tensor, subscripts: str) -> Tensor:
@@ -152,6 +176,8 @@ OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
     core.reinterpret: lambda x, dtype: tf.bitcast(tf.stop_gradient(x), dtype),
     core.detach: tf.stop_gradient,
     core.take: _take,
+    core.put: _put,
+    core.concatenate: lambda *rows: tf.concat(rows, -1),
     core.reshape: _reshape,
     core.reduce: _reduce,
     core.contract: _contract,

@@ -81,7 +81,26 @@ class Evaluator:
             return self.take_own(
                 x, args[0], self.backend.arange(self.backend.shape(args[0])[0]), args[1]
             )
+        if x.op in (core.put, core.concatenate) and x.result.type.is_batched:
+            pairs = list(zip(args, (operand.type for operand in x.args), strict=True))
+            rows = next(
+                self.backend.shape(value)[0] for value, tensor in pairs if tensor.is_batched
+            )
+            args = [self.spread(value, tensor, rows) for value, tensor in pairs]
+            if x.op is core.put:
+                args[1] = self._own_positions(args[1], x, rows)
         return self.backend.apply(x.op, args, x.attrs)
+
+    def _own_positions(self, index: Tensor, x: Apply, rows: Tensor) -> Tensor:
+        """Flat positions in the whole batch. A junk row's must not reach its neighbours."""
+        size = math.prod(x.result.type.sizes)
+        inside = self.do(
+            core.bitwise_and, self.do(core.less_equal, 0, index), self.do(core.less, index, size)
+        )
+        first = self.by_row(
+            self.do(core.multiply, self.backend.arange(rows), size), len(x.args[1].type.sizes)
+        )
+        return self.do(core.add, first, self.do(core.select, inside, index, 0))
 
     def take_own(self, x: Apply, arrays: Tensor, owners: Tensor, index: Tensor) -> Tensor:
         """`take` where each row indexes the one of `arrays` that `owners` names."""

@@ -2,7 +2,18 @@
 
 from autobatch.frontend.context import Context, truthy
 from autobatch.frontend.decorator import Batched, batch
+from autobatch.frontend.examples import batchify, unbatchify
 from autobatch.frontend.failures import Status
 from autobatch.frontend.markers import per_example, primitive
 
-__all__ = ["Batched", "Context", "Status", "batch", "per_example", "primitive", "truthy"]
+__all__ = [
+    "Batched",
+    "Context",
+    "Status",
+    "batch",
+    "batchify",
+    "per_example",
+    "primitive",
+    "truthy",
+    "unbatchify",
+]

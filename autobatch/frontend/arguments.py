@@ -1,8 +1,8 @@
 """Sort a call's arguments into batched, shared and static ones."""
 
-import dataclasses
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,18 @@ import optree
 from autobatch.backends import NUMPY, Backend, Tensor, backend_of_tensor
 from autobatch.frontend.foreign import as_member
 from autobatch.frontend.options import Options
-from autobatch.frontend.structures import to_structure
+from autobatch.frontend.structures import NAMESPACE, closed, opened, to_structure
 from autobatch.instructions import Array, TensorType, is_supported
 from autobatch.tracing import Argument, Input
 from autobatch.type_inference import Static
 
+_flatten = partial(optree.tree_flatten, none_is_leaf=True, namespace=NAMESPACE)
+_PLAIN = (bool, int, float)
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+def _is_real(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype.kind != "c"
 
 
 def _is_leaf(value: Any) -> bool:
@@ -39,7 +45,11 @@ class Arguments:
     ) -> None:
         self._names, self._keywords = names, tuple(kwargs)
         values: Any = (*args, *kwargs.values())
-        self._leaves, self._tree = optree.tree_flatten(values, _is_leaf, none_is_leaf=True)
+        self._leaves, self._tree = _flatten(values, _is_leaf)
+        while not all(type(x) in _PLAIN or _is_real(x) or opened(x) is x for x in self._leaves):
+            values = self._tree.unflatten(map(opened, self._leaves))
+            self._leaves, self._tree = _flatten(values, _is_leaf)
+        args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
         self._count = len(args)
         self.backend: Backend = NUMPY
         # For each leaf that is batched: its array, with the batch axes first.
@@ -74,7 +84,9 @@ class Arguments:
         axes: list[int | None] = []
         entries = (*in_axes[: len(args)], *(by_name.get(name, 0) for name in kwargs))
         for entry, value in zip(entries, (*args, *kwargs.values()), strict=True):
-            axes += optree.broadcast_prefix(entry, value, _is_leaf, none_is_leaf=True)
+            axes += optree.broadcast_prefix(
+                entry, value, _is_leaf, none_is_leaf=True, namespace=NAMESPACE
+            )
         return axes
 
     def _name(self, at: int) -> str:
@@ -166,9 +178,7 @@ class Arguments:
         leaf = self._leaves[at]
         number = type(leaf) in (bool, float) or (type(leaf) is int and -(2**63) <= leaf < 2**63)
         if not (number or _is_array(leaf) or isinstance(leaf, np.number | np.bool_)):
-            if isinstance(leaf, Mapping) or (
-                dataclasses.is_dataclass(leaf) and not isinstance(leaf, type)
-            ):
+            if isinstance(leaf, Mapping):
                 raise TypeError(
                     f"{self._name(at)} is a {type(leaf).__name__}; use a dict or a named tuple"
                 )
@@ -197,7 +207,7 @@ class Arguments:
         leaves = list(self._leaves)
         for leaf, array in zip(self._arrays, self.batched, strict=True):
             leaves[leaf] = as_member(np.asarray(array[at])[()])
-        return *self._split(list(self._tree.unflatten(leaves))), self._leaves
+        return *self._split(list(closed(self._tree.unflatten(leaves)))), self._leaves
 
     def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         return values[: self._count], dict(zip(self._keywords, values[self._count :], strict=True))

@@ -50,6 +50,7 @@ class BatchedCall:
             [] if backend is NUMPY else [x for x in inputs if not isinstance(x, np.ndarray)]
         )
         self._kind = compiled.choose(options, backend, self._tensors)
+        self._log = Log()
         self._checked = options.engine == "auto"
         self._engine = compiled.engine(self._kind, backend)
         if self._kind == "native":
@@ -67,7 +68,7 @@ class BatchedCall:
         if not self._eager:
             return self._in_graph(size)
         log = Log(watched=[] if self._kind == "native" and backend.has_gradients else None)
-        outcome = self._run(size, self._batched, log)
+        outcome, self._log = self._run(size, self._batched, log), log
         if outcome.first:
             raise self._error(outcome.first[0], outcome.failures[outcome.first[1] - 1])
         results = (
@@ -150,7 +151,7 @@ class BatchedCall:
         error = None
         if failure.foreign:
             self._run(1, [x[at : at + 1] for x in self._batched], log := Log())
-            error = log.error
+            error = log.error or self._log.error
         elif self._function and not failure.limit:
             error = replay(
                 self._function, args, kwargs, shared, failure, same_types=self._backend is NUMPY

@@ -1,6 +1,7 @@
 """The explicit interface: a set of functions that call each other, and their programs by stage."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -8,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import optree
 
-from autobatch.backends import NUMPY, Backend
+from autobatch.backends import NUMPY, Backend, backend_of_tensor
 from autobatch.engines import MaskedEngine
 from autobatch.frontend.compilation import Compiled
 from autobatch.frontend.decorator import Batched
@@ -27,6 +28,8 @@ class _Truthy(Decorated):
     __wrapped__ = bool
 
     def __call__(self, value: Any) -> bool:
+        if (backend := backend_of_tensor(value)) and backend.mode() != "eager":
+            raise ValueError("a dry run needs values, so it cannot be part of a graph")
         if (array := np.asarray(value)).size != 1:
             raise ValueError(f"a dry run follows one member, but this condition is {array.shape}")
         return bool(array.item())
@@ -144,6 +147,7 @@ class Context:
             Options(backend=backend),
             cast(Any, tuple(sig)),
         )
+        inspect.signature(function.__wrapped__).bind(*sig)
         return function.compiled(
             function.bind(tuple(optree.tree_map(empty, types)), {}, options), options
         )

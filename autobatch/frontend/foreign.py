@@ -106,6 +106,7 @@ class ForeignCall:
     def conformed(self, value: Any, tensor: TensorType, rows: Any) -> Tensor:
         """One leaf of a result, with `rows` rows of `tensor`. A constant is broadcast."""
         backend = self.backend
+        self.refuse_lost_gradient(value)
         if backend_of_tensor(value) is None:
             # A copy, since the function may write to the same buffer next time.
             value = np.array(
@@ -125,12 +126,27 @@ class ForeignCall:
         matches = len(found.shape) == len(wanted) and all(
             None in (a, b) or a == b for a, b in zip(found.shape, wanted, strict=True)
         )
-        if found.dtype != tensor.dtype or not (matches or found.shape == tensor.shape):
+        if found.dtype != tensor.dtype or not (
+            matches or found.shape in (tensor.shape, (1, *tensor.shape))
+        ):
             raise ResultError(
                 f"{self.name} returned {found} for {wanted[0] or 'all'} rows, but a row should be "
                 f"{tensor}. If that is not its type, declare the right one with returns=."
             )
         return backend.broadcast(value, (rows, *tensor.sizes))
+
+    def refuse_lost_gradient(self, value: Any) -> None:
+        """For a result that is about to be read as NumPy, unless it is the backend's own."""
+        owner = backend_of_tensor(value)
+        if (
+            owner
+            and (self.host_only or not self.backend.has_gradients)
+            and owner.is_watched([owner.convert(value)])
+        ):
+            raise ResultError(
+                f"{self.name} returned a tensor whose gradient would be lost. Make it a primitive "
+                f"and pass tensors or backend=TensorFlowBackend(), or use tf.stop_gradient in it."
+            )
 
     def parts(self, result: Any) -> list[Any]:
         try:
@@ -193,6 +209,7 @@ class PerExampleCall(ForeignCall):
                 LOG.get(Log()).error, failed[row] = error, True
                 continue
             for column, part, tensor in zip(results, self.parts(found), types, strict=True):
+                self.refuse_lost_gradient(part)
                 array = np.asarray(part)
                 if (
                     array.shape != tensor.shape
@@ -218,6 +235,7 @@ class VectorizedCall(ForeignCall):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._maps: dict[tuple[bool, ...], Flat] = {}
+        self._settings: list[Static] = []
 
     def flat(self, *inputs: Tensor) -> list[Tensor]:
         return [self.backend.convert(x) for x in self.parts(self.apply(*inputs))]
@@ -227,6 +245,8 @@ class VectorizedCall(ForeignCall):
     ) -> list[Tensor]:
         if rows is None:
             return self.flat(*args, *shared)
+        if self._settings != (settings := _settings(self.function)):
+            self._settings, self._maps = settings, {}
         if (key := tuple(batched)) not in self._maps:
             types = [
                 TensorType(x.dtype, (None,) * b + x.shape)
@@ -236,4 +256,17 @@ class VectorizedCall(ForeignCall):
                 self.flat, [*types, *(x.type for x in self.slots)]
             )
         count = self.backend.convert(np.int64(rows) if isinstance(rows, int) else rows)
-        return self._maps[key](count, *args, *shared)
+        results = self._maps[key](count, *args, *shared)
+        # A squeeze inside may have taken the batch axis too.
+        return [
+            self.backend.reshape(x, (rows, *t.sizes))
+            for x, t in zip(results, self.result_types, strict=True)
+        ]
+
+
+def _settings(function: Any) -> list[Static]:
+    """The attributes of a layer, and of the layers in it, that tracing would make constant."""
+    owner = getattr(function, "__self__", function)
+    found = [Static(x) for name, x in getattr(owner, "__dict__", {}).items() if name[0] != "_"]
+    inner = [*getattr(owner, "layers", ()), *(x.value for x in found if hasattr(x.value, "built"))]
+    return found + [x for layer in inner if layer is not owner for x in _settings(layer)]

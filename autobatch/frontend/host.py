@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from autobatch.backends import NUMPY, Backend, backend_of_code, backend_of_tensor
 from autobatch.frontend.foreign import ForeignCall, PerExampleCall, PrimitiveCall, VectorizedCall
 from autobatch.frontend.markers import Marked, PerExample, Primitive
@@ -47,6 +49,9 @@ class FrontendHost(Host):
         self._meet(backend)
         return backend.operation(callee) if backend else None
 
+    def is_frameworks(self, value: Any) -> bool:
+        return backend_of_code(value) is not None and not self.takes_batches(value)
+
     def is_foreign(self, callee: Any) -> bool:
         return (
             isinstance(callee, Marked)
@@ -69,13 +74,17 @@ class FrontendHost(Host):
             self._meet(backend_of_code(function))
             kind = (
                 PrimitiveCall
-                if self.takes_batches(callee)
+                if callee is not print
+                and (self.takes_batches(callee) or isinstance(callee, np.ufunc))
                 else PerExampleCall
-                if isinstance(callee, PerExample)
+                if isinstance(callee, PerExample) or callee is print
                 else VectorizedCall
             )
             call = kind(function, args, kwargs, self.backend)
-            if (declared := callee.returns if isinstance(callee, Marked) else None) is not None:
+            call.host_only |= isinstance(callee, np.ufunc)
+            if callee is print:
+                call.result = Static(None)
+            elif (declared := callee.returns if isinstance(callee, Marked) else None) is not None:
                 call.result = declared_type(
                     declared(_patterns(args)) if callable(declared) else declared
                 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from autobatch.backends import NUMPY, backend_of_tensor
 from autobatch.frontend.foreign import ForeignCall, PerExampleCall, as_member
-from autobatch.frontend.structures import leaves, to_structure
+from autobatch.frontend.structures import leaves, paired, to_structure
 from autobatch.instructions import TensorType, UnsupportedError, is_supported
 from autobatch.type_inference import NumberType, Static, Structure, Type
 
@@ -36,7 +36,9 @@ def sampled_type(call: ForeignCall) -> Type:
                 if call.backend.mode() != "eager":
                     return _unbatched(_type_in_graph(call, batch=(None,)), None)
                 # Two sizes tell a batch axis from a constant that happens to be as long.
-                small, large = (_type(call, call.apply(*_sample(call, fill, n))) for n in (2, 3))
+                results = [call.apply(*_sample(call, fill, n)) for n in (2, 3)]
+                small, large = (_type(call, result) for result in results)
+                _refuse_pooling(call, paired(small, results[0]), paired(small, results[1]))
                 return _unbatched(small, large)
         except UnsupportedError:
             raise
@@ -61,6 +63,15 @@ def examined_type(call: ForeignCall) -> Type:
         remedy = "Pad it to a fixed size, or use autobatch.per_example."
         raise UnsupportedError(f"the size of what {call.name} returns depends on the data", remedy)
     return known
+
+
+def _refuse_pooling(call: ForeignCall, small: list[Any], large: list[Any]) -> None:
+    for a, b in zip(map(np.asarray, small), map(np.asarray, large), strict=True):
+        if a.shape == b.shape and not np.array_equal(a, b, equal_nan=True):
+            raise UnsupportedError(
+                f"{call.name} gives one value for the whole batch, and it is not a constant",
+                "A primitive sees the batch axis, and must give each member its own row.",
+            )
 
 
 def _sample(call: ForeignCall, fill: float, rows: int | None) -> list[Any]:
@@ -92,7 +103,8 @@ def _type(call: ForeignCall, result: Any) -> Type:
             tensor = backend.type_of(value)
         elif isinstance(value, bool | int | float | np.generic | np.ndarray):
             tensor = NUMPY.type_of(np.asarray(value))
-        elif value is None:
+        elif value is None or hasattr(value, "control_inputs"):
+            # The second is an operation with no output, such as an assertion.
             return Static(None)
         else:
             remedy = "Return numbers and arrays, or tuples, lists and dicts of them."
@@ -124,5 +136,6 @@ def _unbatched(known: Type, larger: Type | None) -> Type:
         raise UnsupportedError(
             "a primitive's result must have the batch axis first, and only there", _DECLARE
         )
-    batched = shape != other or None in shape
+    # One row broadcasts, as it does in an argument.
+    batched = shape != other or None in shape or shape[:1] == (1,)
     return NumberType(TensorType(known.tensor.dtype, shape[batched:]), known.python)

@@ -24,6 +24,7 @@ from autobatch.instructions.nodes import (
     Var,
 )
 from autobatch.instructions.types import UNKNOWN, TensorType
+from autobatch.instructions.verifier import MalformedProgramError
 
 _TUPLES = Family("tuples", lambda *args: (), lambda emitter, op, args, attrs: Var())
 PACK, ITEM = (PrimOp(name, _TUPLES, lambda *args: UNKNOWN.dtype) for name in ("pack", "item"))
@@ -93,9 +94,13 @@ class Builder:
 
     def finish(self, name: str, result_types: Iterable[TensorType] = (UNKNOWN,)) -> Function:
         """The function, without the blocks that its entry does not reach."""
-        blocks = ordered(
-            Block(draft.label, draft.params, tuple(draft.body), draft.terminator)
-            for draft in self._drafts
-            if draft.terminator is not None
-        )
+        ended = [
+            Block(x.label, x.params, tuple(x.body), x.terminator)
+            for x in self._drafts
+            if x.terminator
+        ]
+        try:
+            blocks = ordered(ended)
+        except KeyError:
+            raise MalformedProgramError(f"{name} jumps to a block that was never ended") from None
         return Function(name, blocks, tuple(result_types))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from autobatch.instructions import Apply, Operand, PrimOp, Undefined
 from autobatch.primops import Term, core, defined
 
@@ -77,9 +79,19 @@ def _remainder(origins: Origins, a: Term, b: Term) -> Term | None:
     return None if _exponent(b) is None else a & (b - 1)
 
 
+def _same(origins: Origins, a: Term, b: Term) -> Term | None:
+    """An integer is never NaN."""
+    return (
+        Term.of(a.emitter, np.zeros(a.shape, bool))
+        if a.operand == b.operand and a.dtype.kind != "f"
+        else None
+    )
+
+
 RULES: dict[PrimOp, Rule] = {
     core.select: _select,
     core.invert: _negated,
+    core.not_equal: _same,
     core.bitwise_and: _and,
     core.bitwise_or: _or,
     core.bitwise_xor: _unless_zero,

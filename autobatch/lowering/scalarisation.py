@@ -30,7 +30,7 @@ from autobatch.instructions import (
 )
 from autobatch.instructions.flow import with_functions
 from autobatch.instructions.traversal import defined_in, map_jumps
-from autobatch.primops import Term, core
+from autobatch.primops import PRIMOPS, Term, core
 
 
 def element_count(program: Program) -> int:
@@ -41,7 +41,14 @@ def element_count(program: Program) -> int:
         for x in (x for block in function.blocks for x in block.body if isinstance(x, Apply)):
             first, last = x.args[0].type.sizes, x.result.type.sizes
             if x.op is core.contract:
-                count += 2 * math.prod(last) * first[-1]
+                letters = zip(
+                    str(x.attrs[0]).split("->")[0].replace(",", ""),
+                    (*first, *x.args[1].type.sizes),
+                    strict=True,
+                )
+                count += 2 * math.prod(dict(letters).values())
+            elif x.op is core.put and not isinstance(x.args[1], Const):
+                count += math.prod(last) * math.prod(x.args[1].type.sizes)
             elif x.op is core.reduce:
                 count += math.prod(first)
             elif (
@@ -179,8 +186,12 @@ class _Scalariser:
         args = [self._read(arg) for arg in x.args]
         if x.op is core.reshape:
             return args[0]
+        if x.op is core.concatenate:
+            return np.concatenate(args)
+        if x.op is core.put:
+            return self._put(*args)
         if x.op is core.reduce:
-            return self._fold(getattr(core, attrs[0]), args[0], attrs[1], x.result.type)
+            return self._fold(PRIMOPS[attrs[0]], args[0], attrs[1], x.result.type)
         if x.op is core.contract:
             inputs, output = attrs[0].split("->")
             letters = output + "".join(dict.fromkeys(c for c in inputs if c not in f"{output},"))
@@ -197,12 +208,23 @@ class _Scalariser:
         return self._each(x.op, len(args), attrs)(*args)
 
     def _fold(self, op: Any, array: Array, axes: tuple[int, ...], result: TensorType) -> Array:
-        """Reduce by an operation whose identity is zero."""
-        rows = np.moveaxis(array, axes, range(-len(axes), 0)).reshape(math.prod(result.sizes), -1)
-        zero: Operand = Const.of(0, result.dtype)
-        return _array_of(
-            result.sizes, lambda at: reduce(partial(self._builder.apply, op), rows[at], zero)
-        )
+        rows = np.moveaxis(np.asarray(array, object), axes, range(-len(axes), 0))
+        rows = rows.reshape(math.prod(result.sizes), math.prod(rows.shape[len(result.sizes) :]))
+        combine, zero = partial(self._builder.apply, op), Const.of(0, result.dtype)
+        return _array_of(result.sizes, lambda at: reduce(combine, [*rows[at]] or [zero]))
+
+    def _put(self, array: Array, indices: Array, values: Array) -> Array:
+        elements = array.flatten()
+        for operand, value in zip(indices.flat, values.flat, strict=True):
+            index = Term(self._builder, operand)
+            for at in (
+                range(elements.size) if index.constant is None else [index.constant % elements.size]
+            ):
+                chosen = self._builder.apply(
+                    core.select, index.equals(at).operand, value, elements[at]
+                )
+                elements[at] = chosen if index.constant is None else value
+        return elements
 
     def _take(self, array: Operand, indices: Array, axes: int) -> Array:
         count, width = math.prod(array.type.sizes[:axes]), math.prod(array.type.sizes[axes:])

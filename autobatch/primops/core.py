@@ -11,12 +11,16 @@ from autobatch.primops.families import (
     CONTRACTION,
     ELEMENTWISE,
     INDEXING,
+    JOINING,
     REDUCTION,
     RESHAPE_OP,
+    WRITING,
     alike,
     chosen,
     converted,
     element,
+    joined,
+    written,
 )
 
 # Integers up to this size convert to float64 exactly.
@@ -91,6 +95,12 @@ def _take(array: Array, index: Array, axes: int) -> Array:
     return rows.take(index, axis=0, mode="clip")
 
 
+def _put(array: Array, index: Array, values: Array) -> Array:
+    array = np.array(array, order="C")
+    array.put(index, values, mode="clip")
+    return array
+
+
 def _reduce(array: Array, how: str, axes: tuple[int, ...]) -> Any:
     return getattr(np, how).reduce(array, axes, array.dtype)
 
@@ -102,6 +112,10 @@ def _contract(first: Array, second: Array, subscripts: str) -> Any:
 # Indexes the array's first `axes` axes as one, in C order. An index outside reads some row inside.
 take = PrimOp("take", INDEXING, element, _take, cost=10)
 reshape = RESHAPE_OP
-# Its attributes are "add" or "bitwise_or", and the axes.
+# A copy of an array with values at flat positions. The positions and values are of one shape.
+put = PrimOp("put", WRITING, written, _put, cost=10)
+# Joins rows end to end.
+concatenate = PrimOp("concatenate", JOINING, joined, lambda *rows: np.concatenate(rows, -1), cost=4)
+# Its attributes are the name of a primop that takes two operands, and axes that are not empty.
 reduce = PrimOp("reduce", REDUCTION, alike("biuf", 1), _reduce, cost=10)
 contract = PrimOp("contract", CONTRACTION, alike("iuf", 2), _contract, cost=40)

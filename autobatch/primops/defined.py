@@ -109,6 +109,17 @@ def checked_cast(x: Term, dtype: DType) -> Term:
     return rounded
 
 
+@_defined(alike("iuf", 2), cost=3)
+def minimum(a: Term, b: Term) -> Term:
+    """NumPy's: it is NaN if either is."""
+    return ((a <= b) | a.is_nan()).select(a, b)
+
+
+@_defined(alike("iuf", 2), cost=3)
+def maximum(a: Term, b: Term) -> Term:
+    return ((a >= b) | a.is_nan()).select(a, b)
+
+
 def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     rest = a.apply(core.fmod, b)
     crosses = rest.differs(0) & ((b < 0) ^ (rest < 0))

@@ -86,6 +86,16 @@ INDEXING = Family("indexing", _indexed, _unchanged)
 REDUCTION = Family("reduction", _reduced, _unchanged)
 # A product with a shared matrix becomes one matrix product across members.
 CONTRACTION = Family("contraction", _contracted, _name_batch)
+WRITING = Family(
+    "writing",
+    lambda shapes: (*max(_split(x)[0] for x in shapes), *_split(shapes[0])[1]),
+    _unchanged,
+)
+JOINING = Family(
+    "joining",
+    lambda shapes: (*max(_split(x)[0] for x in shapes), sum(_split(x)[1][0] for x in shapes)),
+    _unchanged,
+)
 RESHAPING = Family("reshaping", lambda shapes, shape: shape, _keep_batch)
 
 
@@ -116,6 +126,16 @@ def element(array: DType, index: DType, axes: int) -> DType:
     if index != INT.dtype:
         raise TypeError("expected an int64 index")
     return array
+
+
+def written(array: DType, index: DType, values: DType) -> DType:
+    if index != INT.dtype or values != array:
+        raise TypeError("expected an int64 index, and values of the array's dtype")
+    return array
+
+
+def joined(*rows: DType) -> DType:
+    return alike("biuf", len(rows))(*rows)
 
 
 def _reshape(array: Any, shape: Shape) -> Any:

@@ -29,6 +29,7 @@ from autobatch.tracing.values import (
     Value,
     array_shape,
     convert,
+    name_of,
     number_type_of,
     python_flag,
 )
@@ -159,6 +160,18 @@ def whole(frame: Frame, value: Value, what: str) -> Value:
     return Number(natural(frame, value).cast(np.int64).operand, value.python)
 
 
+def integer(frame: Frame, value: Value, what: str) -> Value:
+    """`value` as a Python int, where a float is an error."""
+    known = number_type_of(value := frame.peek(value))
+    if known is None or known.tensor.shape:
+        frame.fail(TypeError, f"{what} needs integers, not {name_of(value)}")
+    value = whole(frame, value, what)
+    if isinstance(value, Static):
+        return Static(int(value.value))
+    x = convert(frame.builder, value, np.int64)
+    return number(x) if x.constant is None else Static(x.constant)
+
+
 def _still_narrow(frame: Frame, result: Value, function: Operator, *operands: Value) -> Value:
     """Follow the members for which an operator really works on narrower integers.
 
@@ -273,6 +286,8 @@ def _rounding_down(whole: PrimOp, real: PrimOp) -> Callable[[Pair], Value]:
         if a.dtype.kind == "f":
             pair.fails_in_python(b.equals(0), ZeroDivisionError, "float division by zero")
             return pair.result(a.apply(real, b))
+        if a.shape or b.shape:
+            return pair.result(b.equals(0).select(0, a.apply(whole, b)))
         b.equals(0).fails(ZeroDivisionError, "integer division or modulo by zero")
         if whole is core.floor_divide and a.dtype.kind == "i":
             overflows = a.equals(limits(a.dtype)[0]) & b.equals(-1)
@@ -302,10 +317,9 @@ def _power(pair: Pair) -> Value:
     frame, (a, b) = pair.frame, pair.terms()
     message = "an int to a negative power is a float, and to any other an int; write float(a) ** b"
     (b < 0).fails(ValueError, message, limit=True)
-    if a.shape or b.shape:
-        if exponent is None:
-            raise UnsupportedError("integer arrays take only constant powers", "Use floats.")
-    elif a.constant == 2:
+    if (a.shape or b.shape) and exponent is None:
+        return frame.call(prelude.array_power, pair.result(a), pair.result(b))
+    if a.constant == 2 and not b.shape:
         return binary(frame, operator.lshift, pair.result(a.like(1)), pair.result(b))
     if exponent is None:
         return frame.call(prelude.integer_power, *map(pair.result, (a.like(1), a, b)))

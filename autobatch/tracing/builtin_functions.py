@@ -1,22 +1,44 @@
 """Calls to functions that have no Python source: the builtins, `math` and `operator`."""
 
+import functools
 import inspect
 import math
 import operator
 from collections.abc import Mapping, Sequence
 from functools import partial
+from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from autobatch.instructions import FALSE, UnsupportedError
-from autobatch.primops import core
-from autobatch.tracing import math_module, operators, prelude
-from autobatch.tracing.arithmetic import fold, is_plain, natural
+from autobatch.primops import Term, core
+from autobatch.tracing import (
+    complex_prelude,
+    math_module,
+    numpy_prelude,
+    objects,
+    operators,
+    prelude,
+)
+from autobatch.tracing.arithmetic import fold, integer, is_plain, natural
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.math_module import Rule, real, to_integer
-from autobatch.tracing.sequences import integer, is_range, length, subscript, truth, unpack
-from autobatch.tracing.values import NONE, Value, python_flag
-from autobatch.type_inference import Static, Structure
+from autobatch.tracing.sequences import as_dict, iterable, length, subscript, truth, unpack
+from autobatch.tracing.values import (
+    NONE,
+    Iterator,
+    Number,
+    Value,
+    class_of,
+    known_value,
+    number_type_of,
+    python_flag,
+)
+from autobatch.type_inference import Keys, Static, Structure
 
+_ZERO = Static(0)
+_EMPTY: Value = Structure(tuple, ())
 # 10**22 is the last power of ten that a float holds exactly.
 _POWERS_OF_TEN = Structure(tuple, tuple(Static(float(10**n)) for n in range(23)))
 
@@ -33,12 +55,86 @@ def _range(
 
 
 def _extreme(search: Any) -> Rule:
-    def rule(frame: Frame, first: Value, *others: Value) -> Value:
-        if others or is_range(first):
-            first = Structure(tuple, (first, *others) if others else unpack(frame, first))
-        return frame.call(search, first)
+    def rule(frame: Frame, first: Value, *others: Value, **kwargs: Value) -> Value:
+        return frame.call(
+            search,
+            Structure(tuple, (first, *others)) if others else iterable(frame, first),
+            **kwargs,
+        )
 
     return rule
+
+
+def _iterator(name: str) -> Rule:
+    return lambda frame, *items: Structure(Iterator(name), tuple(iterable(frame, x) for x in items))
+
+
+def _enumerate(frame: Frame, items: Value, start: Value = _ZERO) -> Value:
+    return Structure(
+        Iterator("enumerate"), (iterable(frame, items), integer(frame, start, "enumerate()"))
+    )
+
+
+def _zip(frame: Frame, *items: Value, strict: Value = _ZERO) -> Value:
+    for other in items[1:] if known_value(strict) else ():
+        differ = operators.compare(
+            frame, operator.ne, length(frame, items[0]), length(frame, other)
+        )
+        truth(frame, differ).fails(ValueError, "zip() has arguments of different lengths")
+    return _iterator("zip")(frame, *items)
+
+
+def _dict(frame: Frame, entries: Value = _EMPTY, /, **kwargs: Value) -> Value:
+    pairs: list[Any] = (
+        [unpack(frame, x) for x in unpack(frame, entries)]
+        if not (known := as_dict(frame, entries))
+        else [*zip(map(Static, known.kind.keys), known.items, strict=True)]
+    )
+    return objects.dictionary([*pairs, *zip(map(Static, kwargs), kwargs.values(), strict=True)])
+
+
+def _complex(frame: Frame, first: Value = _ZERO, second: Value = _ZERO, /) -> Value:
+    if isinstance(first, Structure) and first.kind is complex and second is _ZERO:
+        return first
+    return Structure(complex, (frame.call(float, first), frame.call(float, second)))
+
+
+def _isinstance(frame: Frame, value: Value, classes: Value, /) -> Value:
+    held, wanted = frame.peek(value), known_value(classes)
+    if isinstance(held, Static):
+        return Static(isinstance(held.value, wanted))
+    if (known := number_type_of(held)) is None:
+        assert isinstance(held, Structure)
+        kind = class_of(held) or (
+            held.kind
+            if isinstance(held.kind, type)
+            else dict
+            if isinstance(held.kind, Keys)
+            else FunctionType
+        )
+        return Static(issubclass(kind, wanted))
+    if known.tensor.shape:
+        return Static(issubclass(np.ndarray, wanted))
+
+    def among(dtype: Any) -> Term:
+        python, numpy = (
+            Term.of(frame.builder, isinstance(x, wanted))
+            for x in (dtype.type(0).item(), dtype.type(0))
+        )
+        return frame.term(python_flag(held)).select(python, numpy)
+
+    narrowed = held.narrowed if isinstance(held, Number) else FALSE
+    return number(
+        frame.term(narrowed).select(
+            among(known.narrow or known.tensor.dtype), among(known.tensor.dtype)
+        )
+    )
+
+
+def _partial(frame: Frame, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    return Structure(
+        partial, (function, Structure(Keys(tuple(kwargs)), tuple(kwargs.values())), *args)
+    )
 
 
 def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
@@ -99,34 +195,50 @@ _RULES: dict[Any, Rule] = {
     pow: _pow,
     range: _range,
     round: _round,
-    tuple: lambda frame, x, /: Structure(tuple, unpack(frame, x)),
+    tuple: lambda frame, x=_EMPTY, /: Structure(tuple, unpack(frame, x)),
+    list: lambda frame, x=_EMPTY, /: Structure(list, unpack(frame, x)),
+    dict: _dict,
+    complex: _complex,
+    enumerate: _enumerate,
+    isinstance: _isinstance,
+    reversed: _iterator("reversed"),
+    zip: _zip,
+    partial: _partial,
+    operator.index: lambda frame, x, /: integer(frame, x, "index()"),
 }
 _IN_PRELUDE: dict[Any, Any] = {
     all: prelude.all_of,
     any: prelude.any_of,
     divmod: prelude.quotient_and_remainder,
+    map: prelude.mapped,
+    sorted: prelude.in_order,
     sum: prelude.total,
+    functools.reduce: prelude.reduced,
+    **complex_prelude.FUNCTIONS,
     math.dist: prelude.dist,
     math.fsum: prelude.fsum,
     math.prod: prelude.product,
 }
-# On constants these could take without bound, or give what is not one number.
-_NEVER_FOLDED = {
-    *(pow, range, tuple, math.comb, math.factorial, math.frexp, math.modf, math.perm),
-    *(operator.pow, operator.lshift),
+# These give one number, and soon, so Python itself can compute them on constants.
+_FOLDED = {*math_module.RULES, abs, bool, float, int, max, min, round} - {
+    math.comb,
+    math.factorial,
+    math.frexp,
+    math.modf,
+    math.perm,
 }
+
+
+def is_prelude(function: Any) -> bool:
+    scope = getattr(function, "__globals__", None)
+    return any(scope is vars(module) for module in (prelude, complex_prelude, numpy_prelude))
 
 
 def is_builtin(function: Any) -> bool:
     """Whether the tracer itself knows what `function` does: a rule here, or the prelude."""
     if inspect.isbuiltin(function) or isinstance(function, type):
         return function in _RULES or function in _IN_PRELUDE or is_plain_named_tuple(function)
-    return getattr(function, "__globals__", None) is vars(prelude)
-
-
-def is_numpy(function: Any) -> bool:
-    """Its source is no use to follow, and a refusal in it would not be at the user's line."""
-    return str(function.__module__).partition(".")[0] == "numpy"
+    return is_prelude(function)
 
 
 def is_plain_named_tuple(kind: Any) -> bool:
@@ -143,11 +255,11 @@ def call_builtin(
     if not is_builtin(function):
         raise _refusal(function)
     if function in _IN_PRELUDE:
-        return frame.session.call(frame, Static(_IN_PRELUDE[function]), args, kwargs)
+        return frame.call(_IN_PRELUDE[function], *args, **kwargs)
     constants = [
         x.value for x in args if isinstance(x, Static) and (is_plain(x) or type(x.value) is str)
     ]
-    if len(constants) == len(args) and not kwargs and function not in _NEVER_FOLDED:
+    if len(constants) == len(args) and not kwargs and function in _FOLDED:
         return fold(frame, function, *constants)
     try:
         inspect.signature(_RULES[function]).bind(frame, *args, **kwargs)
@@ -164,14 +276,9 @@ def _refusal(function: Any) -> UnsupportedError:
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(owner).__module__
     if "random" in module or module == "time":
-        remedy = "Each member needs a value of its own: make them beforehand, and pass them in."
+        remedy = objects.RANDOM
     elif hasattr(function, "cache_info"):
         remedy = f"Its cache cannot be batched. Call {name}.__wrapped__, or index a table."
-    elif module.startswith("numpy") and hasattr(math, name):
-        remedy = f"Use math.{name} on single numbers."
-    elif function is print:
-        remedy = "Return the values instead, or wrap it as autobatch.per_example(print)."
     else:
         remedy = "Write it in plain Python, or mark it with autobatch.primitive or per_example."
-    name = f"numpy.{name}" if module.startswith("numpy") else name
     return UnsupportedError(f"{name}() cannot be batched", remedy)

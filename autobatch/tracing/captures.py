@@ -9,8 +9,8 @@ import numpy as np
 from autobatch.instructions import Array, Shared, TensorType, UnsupportedError, is_supported
 from autobatch.instructions.flow import unused_name
 from autobatch.tracing.host import Host
-from autobatch.tracing.values import Value, check_container, whole_array
-from autobatch.type_inference import UNBOUND, Static, Structure
+from autobatch.tracing.values import SharedList, Value, check_container, constant, whole_array
+from autobatch.type_inference import UNBOUND, Structure
 
 Reader = Callable[[], Any]
 # What a reader gives for a name, attribute or key that is not there.
@@ -76,8 +76,8 @@ class Captures:
 
             self._guards.append(unchanged)
             return self._constant(name, found, nested=False)
-        value = UNBOUND if found is MISSING else Static(found)
-        self._guards.append(lambda: (now := reader()) is found or Static(now) == value)
+        value = UNBOUND if found is MISSING else constant(found)
+        self._guards.append(lambda: (now := reader()) is found or constant(now) == value)
         return value
 
     def _constant(self, name: str, found: Any, nested: bool = True) -> Value:
@@ -86,8 +86,9 @@ class Captures:
             return self.read(found, None, name, lambda: found)
         if type(found) in (list, tuple) or (isinstance(found, tuple) and hasattr(found, "_fields")):
             check_container(type(found))
-            return Structure(type(found), tuple(self._constant(name, item) for item in found))
-        return Static(found)
+            kind = SharedList if type(found) is list else type(found)
+            return Structure(kind, tuple(self._constant(name, item) for item in found))
+        return constant(found)
 
     def _array(self, name: str, reader: Reader, found: Array) -> Value:
         layout = kind, dtype, shape = type(found), found.dtype, found.shape

@@ -1,32 +1,31 @@
 """Trace expressions."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from types import CellType, FunctionType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gast
 
-from autobatch.instructions import Location, UnsupportedError, Var
-from autobatch.tracing import operators, prelude
+from autobatch.instructions import UnsupportedError
+from autobatch.tracing import objects, operators
 from autobatch.tracing.arithmetic import natural
 from autobatch.tracing.builtin_functions import is_builtin
-from autobatch.tracing.captures import MISSING
-from autobatch.tracing.frame import RESULT, Frame, Path, PathEnded, Session, number
+from autobatch.tracing.frame import RESULT, PathEnded, number
+from autobatch.tracing.heap import Path
 from autobatch.tracing.refusals import refusal
+from autobatch.tracing.scope import Scope
 from autobatch.tracing.sequences import subscript, truth, unpack
-from autobatch.tracing.source import Node, definition_of
-from autobatch.tracing.values import NONE, Number, Value, array_shape, number_type_of, python_flag
-from autobatch.type_inference import (
-    MAYBE_BOUND,
-    UNBOUND,
-    Conflict,
-    Keys,
-    Static,
-    Structure,
-    mismatch,
+from autobatch.tracing.source import Node
+from autobatch.tracing.values import (
+    NONE,
+    Formatted,
+    Number,
+    Value,
+    constant,
+    number_type_of,
+    python_flag,
 )
+from autobatch.type_inference import Keys, Static, Structure
 
 OPERATORS: dict[type, Any] = {
     gast.Add: operator.add,
@@ -55,43 +54,15 @@ OPERATORS: dict[type, Any] = {
 }
 
 
-class Expressions(Frame):
-    """Evaluates expressions in the scope of one function.
-
-    `site` is the user's call, for a function of ours: it stands in for all its locations.
-    """
-
-    def __init__(
-        self, session: Session, params: Iterable[Var], function: FunctionType, site: Location | None
-    ) -> None:
-        self.function, self.code, self._site = function, function.__code__, site
-        self.local_names = {*self.code.co_varnames, *self.code.co_cellvars}
-        super().__init__(session, params, site or definition_of(self.code))
-        self.is_users = site is None
-
-    @contextmanager
-    def at(self, node: Node) -> Iterator[None]:
-        """Attribute instructions and errors to `node`."""
-        outer = self.builder.location
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        here = Location(self.code.co_filename, node.lineno, self.code.co_name, node.col_offset, end)
-        self.builder.location = here = self._site or here
-        try:
-            yield
-        except UnsupportedError as error:
-            error.location = error.location or here
-            raise
-        finally:
-            self.builder.location = outer
-
+class Expressions(Scope):
     def evaluate(self, node: Node) -> Value:
         with self.at(node):
-            return self._evaluate(node)
+            return self.own(self._evaluate(node))
 
     def _evaluate(self, node: Node) -> Value:
         match node:
             case gast.Constant():
-                return Static(node.value)
+                return constant(node.value)
             case gast.Name():
                 return self.load(node.id)
             case gast.Tuple() | gast.List():
@@ -99,13 +70,8 @@ class Expressions(Frame):
                     tuple if isinstance(node, gast.Tuple) else list, self._spread(node.elts)
                 )
             case gast.Dict() if None not in node.keys:
-                pairs = [
-                    (self.evaluate(k), self.evaluate(v))
-                    for k, v in zip(node.keys, node.values, strict=True)
-                ]
-                if all(isinstance(key, Static) for key, _ in pairs):
-                    entries = {key.value: value for key, value in pairs if isinstance(key, Static)}
-                    return Structure(Keys(tuple(entries)), tuple(entries.values()))
+                pairs = zip(node.keys, node.values, strict=True)
+                return objects.dictionary([(self.evaluate(k), self.evaluate(v)) for k, v in pairs])
             case gast.Slice():
                 bounds = (node.lower, node.upper, node.step)
                 return Structure(slice, tuple(self.evaluate(x) if x else NONE for x in bounds))
@@ -122,29 +88,63 @@ class Expressions(Frame):
                 yes, no = self.decide(node.test)
                 return self.join_values(self._arm(yes, node.body) + self._arm(no, node.orelse))
             case gast.NamedExpr():
+                self.local_names |= {node.target.id} - set(self.code.co_names)
                 self.store(node.target.id, value := self.evaluate(node.value))
                 return value
             case gast.Attribute():
-                return operators.attribute(self, self.evaluate(node.value), node.attr)
+                return objects.attribute(self, self.evaluate(node.value), node.attr)
             case gast.Subscript():
                 return subscript(self, self.evaluate(node.value), self.evaluate(node.slice))
+            case gast.Lambda():
+                return self.define(node)
+            case gast.ListComp() | gast.DictComp():
+                return self.comprehend(node)
+            case gast.JoinedStr():
+                return Structure(Formatted, tuple(map(self._field, node.values)))
             case gast.Call():
-                callee = self.evaluate(node.func)
-                marked = (
-                    isinstance(callee, Static)
-                    and self.session.host.takes_batches(callee.value)
-                    and not is_builtin(callee.value)
-                )
-                args = self._spread(
-                    node.args, self._as_batched if marked and self.is_users else None
-                )
-                return self.session.call(self, callee, args, self._keywords(node.keywords))
+                return self._call(node, self.evaluate(node.func))
         raise refusal(node)
+
+    def comprehend(self, node: Node) -> Value:
+        """The list or the dict that a comprehension makes."""
+        raise NotImplementedError
+
+    def consume(self, callee: Value, node: Node) -> Value:
+        """The value of a call whose first argument is a generator expression."""
+        raise NotImplementedError
+
+    def define(self, node: Node) -> Value:
+        named = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+        defaults = tuple(map(self.evaluate, node.args.defaults))
+        return self.closure(
+            node, defaults, {x.id: self.evaluate(default) for x, default in named if default}
+        )
+
+    def _field(self, node: Node) -> Value:
+        if isinstance(node, gast.Constant):
+            return Structure(tuple, (Static(node.value), Static(-1), Static("")))
+        form = self.evaluate(node.format_spec) if node.format_spec else Static("")
+        return Structure(
+            tuple, (self.snapshot(self.evaluate(node.value)), Static(node.conversion), form)
+        )
+
+    def _call(self, node: Node, callee: Value) -> Value:
+        if node.args and isinstance(node.args[0], gast.GeneratorExp):
+            return self.consume(callee, node)
+        marked = (
+            self.is_users
+            and isinstance(callee, Static)
+            and self.session.host.takes_batches(callee.value)
+            and not is_builtin(callee.value)
+        )
+        args = self._spread(node.args, self._as_batched if marked else None)
+        return self.session.call(self, callee, args, self._keywords(node.keywords))
 
     def _keywords(self, keywords: Sequence[Node]) -> dict[str, Value]:
         pairs: list[tuple[str, Value]] = []
         for keyword in keywords:
             value = self.evaluate(keyword.value)
+            value = value if keyword.arg else self.peek(value)
             if keyword.arg is not None:
                 pairs.append((keyword.arg, value))
             elif isinstance(value, Structure) and isinstance(value.kind, Keys):
@@ -170,7 +170,7 @@ class Expressions(Frame):
             )
         value = self.evaluate(node)
         own = any(isinstance(x, gast.Name) and x.id in self.local_names for x in gast.walk(node))
-        return self._unknown(value) if own else value
+        return self._unknown(self.snapshot(value)) if own else value
 
     def _unknown(self, value: Value) -> Value:
         if isinstance(value, Static) and number_type_of(value):
@@ -210,20 +210,16 @@ class Expressions(Frame):
 
     def _relate(self, relation: Node, left: Value, right: Value) -> Value:
         if isinstance(relation, gast.Is | gast.IsNot):
-            return Static(operators.identical(left, right) == isinstance(relation, gast.Is))
+            same = operators.identical(self, left, right)
+            return (
+                same
+                if isinstance(relation, gast.Is)
+                else operators.unary(self, operator.not_, same)
+            )
         if isinstance(relation, gast.In | gast.NotIn):
-            if (shape := array_shape(right)) and (len(shape) > 1 or not number_type_of(left)):
-                raise UnsupportedError("`in` needs a number and one row", "Loop over the rows.")
-            found = truth(self, self._contains(right, left))
+            found = operators.contains(self, right, left)
             return number(found if isinstance(relation, gast.In) else ~found)
         return operators.compare(self, OPERATORS[type(relation)], left, right)
-
-    def _contains(self, container: Value, item: Value) -> Value:
-        if isinstance(container, Structure) and container.kind is range and number_type_of(item):
-            return self.call(prelude.range_contains, *container.items, item)
-        if isinstance(container, Structure) and isinstance(container.kind, Keys):
-            container = Structure(tuple, tuple(map(Static, container.kind.keys)))
-        return self.call(prelude.contains, container, item)
 
     def decide(self, node: Node) -> tuple[list[Path], list[Path]]:
         """End this path at a test. Gives the paths on which it is true, and false."""
@@ -244,45 +240,3 @@ class Expressions(Frame):
                 return self.split(truth(self, self._evaluate(node)).operand)
         except PathEnded:
             return [], []
-
-    def store(self, name: str, value: Value) -> None:
-        if name not in self.local_names:
-            raise UnsupportedError(
-                f"{name} is shared by all members, so they cannot assign to it",
-                "Pass it as an argument, and return its new value.",
-            )
-        self.bind(name, value)
-
-    def load(self, name: str) -> Value:
-        if name not in self.local_names:
-            value = self._load_outer(name)
-            return (
-                self.fail(NameError, f"name {name!r} is not defined") if value is UNBOUND else value
-            )
-        value = self.variables[name].value if name in self.variables else UNBOUND
-        unbound = f"local variable {name!r} is read before it is assigned"
-        if isinstance(value, Conflict):
-            raise mismatch(name, value)
-        if isinstance(value, Structure) and value.kind == MAYBE_BOUND:
-            (~truth(self, value.items[0])).fails(UnboundLocalError, unbound)
-            return value.items[1]
-        return self.fail(UnboundLocalError, unbound) if value is UNBOUND else value
-
-    def _load_outer(self, name: str) -> Value:
-        function, read = self.function, self.session.captures.read
-        if self.is_users and name in (named := self.session.host.named):
-            return read(named, name, name, lambda: named[name])
-        if function.__closure__ and name in self.code.co_freevars:
-            cell = function.__closure__[self.code.co_freevars.index(name)]
-            return read(cell, None, name, lambda: _contents(cell))
-        scope, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
-        if name in scope:
-            return read(scope, name, name, lambda: scope.get(name, MISSING))
-        return read(scope, name, name, lambda: scope.get(name, builtins.get(name, MISSING)))
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING

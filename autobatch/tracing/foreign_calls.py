@@ -17,6 +17,7 @@ from autobatch.instructions import (
     Operand,
     Return,
     Undefined,
+    UnsupportedError,
     Var,
 )
 from autobatch.primops import LIBRARY, core
@@ -28,11 +29,12 @@ from autobatch.tracing.values import (
     Value,
     assemble,
     convert,
+    name_of,
     number_type_of,
     variables_for,
     window_of,
 )
-from autobatch.type_inference import NumberType, Static, Structure, Type
+from autobatch.type_inference import Instance, Keys, NumberType, Static, Structure, Type
 
 _OPERATORS = {
     "add": operator.add,
@@ -77,13 +79,21 @@ def call_foreign(
 ) -> Value:
     """`declare` adds a function to the program, and gives the name that it gets there."""
     host, builder = frame.session.host, frame.builder
+    args, kwargs = (
+        [*map(frame.snapshot, args)],
+        {key: frame.snapshot(x) for key, x in kwargs.items()},
+    )
     operands: list[Operand] = []
-    narrow = {} if host.takes_batches(callee) else _narrow_dtypes([*args, *kwargs.values()])
+    narrow = _narrow_dtypes([*args, *kwargs.values()]) if host.is_frameworks(callee) else {}
 
     def passed(value: Value) -> Type:
         if (window := window_of(value)) and not window.axes:
             return Static(window.array)
         if isinstance(value, Structure) and not window:
+            if not isinstance(value.kind, type | Keys | Instance) or value.kind is range:
+                raise UnsupportedError(
+                    f"{name_of(value)} cannot be passed to foreign code", "Pass numbers and arrays."
+                )
             return Structure(value.kind, tuple(map(passed, value.items)))
         if isinstance(value, Number | Structure):
             known = known_type(value)

@@ -1,9 +1,9 @@
 """The state of one function while it is traced: its variables, and the paths through it."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple, NoReturn, Protocol
+from itertools import count
+from typing import Any, NoReturn, Protocol
 
 from autobatch.instructions import (
     FALSE,
@@ -18,41 +18,33 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.primops import Term
+from autobatch.tracing import heap
 from autobatch.tracing.captures import Captures
+from autobatch.tracing.heap import ALIASES, Binding, Path, Ref, ref_of
 from autobatch.tracing.host import Host
-from autobatch.tracing.values import (
-    Number,
-    Value,
-    assemble,
-    disassemble,
-    type_of,
-    variables_for,
+from autobatch.tracing.values import Closure, Number, Value, assemble, disassemble, variables_for
+from autobatch.type_inference import (
+    UNBOUND,
+    Conflict,
+    Inferred,
+    Keys,
+    Static,
+    Structure,
+    merge,
+    mismatch,
 )
-from autobatch.type_inference import UNBOUND, Conflict, Inferred, Static, merge, mismatch
 
 # The variable that carries the value of an expression along its paths.
 RESULT = ""
+_serial_numbers = count()
 
 
 class PathEnded(Exception):
     """No member gets past this point."""
 
 
-class Binding(NamedTuple):
-    value: Value
-    location: Location
-
-    @property
-    def inferred(self) -> Inferred:
-        return Inferred(type_of(self.value), self.location)
-
-
-@dataclass(frozen=True, slots=True)
-class Path:
-    """A block that is not yet ended, and the variables at its end."""
-
-    block: Draft
-    variables: Mapping[str, Binding]
+class WriteFound(Exception):
+    """The program writes to an array, a list or a dict, so those must be traced as cells."""
 
 
 class Session(Protocol):
@@ -60,11 +52,18 @@ class Session(Protocol):
 
     host: Host
     captures: Captures
+    # Whether arrays, lists and dicts are kept in cells. Most programs never write to one.
+    writes: bool
     # The types that each loop's variables last settled on, which saves finding them again.
     loop_types: dict[Hashable, dict[str, Inferred]]
 
     def call(
-        self, frame: "Frame", callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]
+        self,
+        frame: "Frame",
+        callee: Value,
+        args: Sequence[Value],
+        kwargs: Mapping[str, Value],
+        known: bool = False,
     ) -> Value: ...
 
 
@@ -73,7 +72,7 @@ class Frame:
 
     def __init__(self, session: Session, params: Iterable[Var], location: Location) -> None:
         self.session = session
-        # False in our own prelude.
+        # False in our own preludes.
         self.is_users = True
         self.builder = Builder(params, location)
         self.variables: dict[str, Binding] = {}
@@ -84,14 +83,71 @@ class Frame:
     def bind(self, name: str, value: Value) -> None:
         self.variables[name] = Binding(value, self.builder.location)
 
-    def call(self, function: Any, *args: Value) -> Value:
+    def call(self, function: Any, /, *args: Value, **kwargs: Value) -> Value:
         """Trace a call to a Python function or a builtin."""
-        return self.session.call(self, Static(function), args, {})
+        return self.session.call(self, Static(function), args, kwargs, known=True)
 
     def fail(self, error: type[BaseException], message: str, limit: bool = False) -> NoReturn:
         """Fail every member that gets here."""
         self.builder.end(Fail(Failure(error, message, self.builder.location, limit)))
         raise PathEnded
+
+    def allocate(self, value: Value) -> Value:
+        """A reference to a new cell."""
+        if ALIASES not in self.variables:
+            self.bind(ALIASES, Static(frozenset()))
+        self.bind(cell := f"@{next(_serial_numbers)}", value)
+        return Structure(Ref(cell), ())
+
+    def own(self, value: Value) -> Value:
+        """`value`, with a cell for each new array, list and dict in it, if the program writes."""
+        if not self.session.writes:
+            return value
+        if isinstance(value, Structure) and (isinstance(value.kind, type | Keys)):
+            value = Structure(value.kind, tuple(map(self.own, value.items)))
+            return (
+                self.allocate(value)
+                if value.kind is list or isinstance(value.kind, Keys)
+                else value
+            )
+        mutable = (
+            isinstance(value, Number)
+            and value.operand.type.shape
+            and not self.session.host.has_tensors
+        )
+        return self.allocate(value) if mutable else value
+
+    def borrowed(self, part: Value) -> Value:
+        """A part of a shared array, which may be read but not written to."""
+        if ref := ref_of(part := self.own(part)):
+            self.bind(
+                ALIASES, Static(heap.aliases(self.variables) | {frozenset((ref.cell, heap.SHARED))})
+            )
+        return part
+
+    def peek(self, value: Value) -> Value:
+        """What `value` refers to, if it is a reference."""
+        if not ref_of(value):
+            return value
+        held = heap.read(self.builder, self.variables, value)
+        if isinstance(held, Conflict):
+            raise heap.unreadable("this", held)
+        return held
+
+    def snapshot(self, value: Value) -> Value:
+        """`value` as it is now, with no references left in its tuples, lists, dicts or fields."""
+        if isinstance(value := self.peek(value), Structure) and not isinstance(value.kind, Closure):
+            return Structure(value.kind, tuple(map(self.snapshot, value.items)))
+        return value
+
+    def cell_of(self, value: Value) -> Ref:
+        """The reference through which to write to `value`."""
+        if ref := ref_of(value):
+            return ref
+        raise heap.shared_write() if self.session.writes else WriteFound
+
+    def write(self, ref: Ref, value: Value) -> None:
+        heap.write(self.variables, ref.cell, value, self.builder.location)
 
     def pause(self) -> Path:
         return Path(self.builder.current, dict(self.variables))
@@ -116,7 +172,7 @@ class Frame:
 
     def evaluate_on(self, paths: Sequence[Path], compute: Callable[[], Value]) -> list[Path]:
         """Like `follow`, for an expression. `join_values` collects the result."""
-        return self.follow(paths, lambda: self.bind(RESULT, compute()))
+        return self.follow(paths, lambda: self.bind(RESULT, self.own(compute())))
 
     def join_values(self, paths: Sequence[Path]) -> Value:
         self.join(paths)
@@ -136,10 +192,18 @@ class Frame:
         """Go on from where `paths` meet."""
         if not paths:
             raise PathEnded
+        if len(paths) > 1:
+            paths = heap.unify(self.builder, paths, str(next(_serial_numbers)))
+            types = self.differing(paths)
+            meeting = self.meeting(types, paths[0].variables)
+            for path in paths:
+                self.jump(path, meeting.block, types)
+            paths = [meeting]
+        self.builder.current, self.variables = paths[0].block, dict(paths[0].variables)
+
+    def differing(self, paths: Sequence[Path]) -> dict[str, Inferred]:
+        """The merged type of each variable whose value is not the same on all of `paths`."""
         first, *others = paths
-        if not others:
-            self.builder.current, self.variables = first.block, dict(first.variables)
-            return
         types = {}
         for name in {name: None for path in paths for name in path.variables}:
             kept = first.variables.get(name)
@@ -147,17 +211,18 @@ class Frame:
                 bindings = [self.binding(path, name) for path in paths]
                 if any(binding.value != bindings[0].value for binding in bindings):
                     types[name] = reduce(merge, (binding.inferred for binding in bindings))
-        meeting = self.meeting(types, first.variables)
-        for path in paths:
-            self.jump(path, meeting.block, types)
-        self.join([meeting])
+        return types
 
     def binding(self, path: Path, name: str) -> Binding:
         return path.variables.get(name) or Binding(UNBOUND, self.builder.location)
 
     def meeting(self, types: Mapping[str, Inferred], others: Mapping[str, Binding]) -> Path:
         """A new block, whose parameters are the variables in `types`."""
-        params = [x for name, known in types.items() for x in variables_for(known.type, name)]
+        params = [
+            x
+            for name, known in types.items()
+            for x in variables_for(known.type, name * ("@" not in name))
+        ]
         operands = iter(params)
         merged = {name: Binding(assemble(t, operands), at) for name, (t, at) in types.items()}
         return Path(self.builder.block(params), {**others, **merged})
@@ -174,5 +239,9 @@ class Frame:
 
 
 def number(term: Term, python: Term | None = None) -> Number:
-    """The value of a term. It follows Python's rules unless `python` says otherwise."""
-    return Number(term.operand, TRUE if python is None else python.operand)
+    """The value of a term. A scalar follows Python's rules unless `python` says otherwise."""
+    return Number(term.operand, FALSE if term.shape else TRUE if python is None else python.operand)
+
+
+def numpy_value(term: Term) -> Number:
+    return Number(term.operand, FALSE)

@@ -24,6 +24,10 @@ class Host:
         """NumPy's name for a framework's function, if that is an elementwise one."""
         return None
 
+    def is_frameworks(self, value: Any) -> bool:
+        """Whether `value` is a framework's function or object, which is used and never traced."""
+        return False
+
     def is_foreign(self, callee: Any) -> bool:
         """Whether to call `callee`, rather than trace it."""
         return False

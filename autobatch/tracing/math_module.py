@@ -9,11 +9,10 @@ import numpy as np
 from autobatch.instructions import FLOAT, INT, PrimOp
 from autobatch.primops import LIBRARY, Term, core, defined
 from autobatch.tracing import prelude
-from autobatch.tracing.arithmetic import Pair, float_power, natural
+from autobatch.tracing.arithmetic import Pair, float_power, integer, natural
 from autobatch.tracing.frame import Frame, number
-from autobatch.tracing.sequences import integer, name_of
-from autobatch.tracing.values import NONE, Value, array_shape, convert, number_type_of
-from autobatch.type_inference import Static, Structure
+from autobatch.tracing.values import NONE, Value, array_shape, convert, name_of, number_type_of
+from autobatch.type_inference import Structure
 
 # Takes the frame and the call's arguments.
 Rule = Callable[..., Value]
@@ -40,6 +39,9 @@ def to_integer(rounding: PrimOp) -> Rule:
         return number(x.apply(rounding).cast(np.int64))
 
     return rule
+
+
+truncated = to_integer(core.trunc)
 
 
 def _outside_domain(failed: Term) -> None:
@@ -135,7 +137,7 @@ def _on_floats(function: Callable[..., Any]) -> Rule:
     def rule(frame: Frame, *args: Value, **kwargs: Value) -> Value:
         floats = [number(real(frame, x)) for x in args]
         named = {name: number(real(frame, x)) for name, x in kwargs.items()}
-        return frame.session.call(frame, Static(function), floats, named)
+        return frame.call(function, *floats, **named)
 
     return rule
 
@@ -191,5 +193,5 @@ RULES: dict[Any, Rule] = {
     math.nextafter: _of_two(LIBRARY["nextafter"]),
     math.pow: _pow,
     math.sqrt: _of_one(core.sqrt, lambda x: x < 0),
-    math.trunc: to_integer(core.trunc),
+    math.trunc: truncated,
 }

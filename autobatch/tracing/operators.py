@@ -1,114 +1,210 @@
-"""Python's operators and attributes on any traced value."""
+"""Python's operators on any traced value."""
 
-import inspect
-import math
+import enum
 import operator
-from types import MemberDescriptorType, ModuleType
 from typing import Any
 
-from autobatch.instructions import UnsupportedError
-from autobatch.tracing import arithmetic, prelude
-from autobatch.tracing.arithmetic import Operator
-from autobatch.tracing.arrays import matrix_product
-from autobatch.tracing.captures import MISSING
-from autobatch.tracing.frame import Frame, number
-from autobatch.tracing.sequences import combine, name_of, truth
-from autobatch.tracing.values import NONE, Value, items_of, number_type_of
-from autobatch.type_inference import UNBOUND, Static, Structure
+import numpy as np
 
-# The kind of a structure of a function and its first argument.
-METHOD = "method"
-_METHODS = {
-    "bit_length": ("bi", prelude.bit_length),
-    "bit_count": ("bi", prelude.bit_count),
-    "is_integer": ("f", prelude.is_integer),
-}
+from autobatch.instructions import Const, UnsupportedError
+from autobatch.primops import Term
+from autobatch.tracing import arithmetic, complex_prelude, prelude
+from autobatch.tracing.arithmetic import Operator
+from autobatch.tracing.arrays import as_array, set_array_item
+from autobatch.tracing.frame import Frame, number, numpy_value
+from autobatch.tracing.heap import aliases, ref_of
+from autobatch.tracing.sequences import combine, iterable, special, truth, unpack
+from autobatch.tracing.values import (
+    NONE,
+    Number,
+    Value,
+    array_shape,
+    class_of,
+    items_of,
+    name_of,
+    number_type_of,
+)
+from autobatch.type_inference import Instance, Static, Structure
+
+_REFLECTED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+
+
+def _is_complex(value: Value) -> bool:
+    return isinstance(value, Structure) and value.kind is complex
+
+
+def _operands(frame: Frame, left: Value, right: Value) -> tuple[Value, Value]:
+    """Beside an array, a list or a tuple is an array too."""
+    sides = [frame.peek(left), frame.peek(right)]
+    if any(map(array_shape, sides)):
+        sides = [x if items_of(x) is None else numpy_value(as_array(frame, x)) for x in sides]
+    return sides[0], sides[1]
+
+
+def _overloaded(frame: Frame, function: Operator, left: Value, right: Value) -> Value | None:
+    name = function.__name__.rstrip("_")
+    for owner, method, other in (
+        (left, name, right),
+        (right, _REFLECTED.get(name, f"r{name}"), left),
+    ):
+        found = special(frame, owner, f"__{method}__", other)
+        if found is not None and found != Static(NotImplemented):
+            return found
+    return None
+
+
+def _on_complex(frame: Frame, function: Operator, *args: Value) -> Value:
+    rule = getattr(complex_prelude, f"complex_{function.__name__}", None)
+    if any(map(array_shape, args)):
+        raise UnsupportedError(
+            "arrays of complex numbers are not supported", "Keep the two parts in two arrays."
+        )
+    if rule is None:
+        frame.fail(TypeError, "complex numbers do not have this operator")
+    return frame.call(rule, *(frame.call(complex, x) for x in args))
 
 
 def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
+    if (found := _overloaded(frame, function, left, right)) is not None:
+        return found
+    left, right = _operands(frame, left, right)
     if number_type_of(left) and number_type_of(right):
-        if function is operator.matmul:
-            return matrix_product(frame, left, right)
-        return arithmetic.binary(frame, function, left, right)
+        return (
+            frame.call(np.matmul, left, right)
+            if function is operator.matmul
+            else arithmetic.binary(frame, function, left, right)
+        )
+    if _is_complex(left) or _is_complex(right):
+        return _on_complex(frame, function, left, right)
     return combine(frame, function, left, right)
+
+
+def in_place(frame: Frame, function: Any, left: Value, right: Value) -> Value:
+    """An operator such as `+=`. Gives what the target is then bound to."""
+    if (found := special(frame, left, f"__i{function.__name__.rstrip('_')}__", right)) is not None:
+        return found
+    held = frame.peek(left)
+    if isinstance(held, Structure) and isinstance(held.kind, type) and issubclass(held.kind, list):
+        more = Structure(list, unpack(frame, right)) if function is operator.add else right
+        frame.write(frame.cell_of(left), binary(frame, function, held, more))
+        return left
+    result = binary(frame, function, left, right)
+    old, new = number_type_of(held), number_type_of(result)
+    if not (old and new and old.tensor.shape) or frame.session.host.has_tensors:
+        return result
+    if not np.can_cast(new.tensor.dtype, old.tensor.dtype, "same_kind"):
+        frame.fail(
+            TypeError, f"{new.tensor.dtype} cannot be written to an array of {old.tensor.dtype}"
+        )
+    if new.tensor.shape != old.tensor.shape:
+        frame.fail(
+            ValueError, f"a result of shape {new.tensor.shape} does not fit {old.tensor.shape}"
+        )
+    set_array_item(frame, left, Static(...), result)
+    return left
 
 
 def unary(frame: Frame, function: Operator, value: Value) -> Value:
     if function is operator.not_:
         return number(~truth(frame, value))
-    if number_type_of(value):
+    if (found := special(frame, value, f"__{function.__name__}__")) is not None:
+        return found
+    if number_type_of(value := frame.peek(value)):
         return arithmetic.unary(frame, function, value)
+    if _is_complex(value):
+        return _on_complex(frame, function, value)
     raise UnsupportedError(
-        f"this operator is not supported on {name_of(value)}", "Compute on single numbers."
+        f"this operator is not supported on {name_of(value)}", "Compute on numbers and arrays."
     )
 
 
 def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
-    sides = left, right
-    if number_type_of(left) and number_type_of(right):
-        return arithmetic.compare(frame, function, left, right)
-    if isinstance(left, Structure) and isinstance(right, Structure):
-        sequences = items_of(left) is not None and items_of(right) is not None
-        if sequences and (left.kind is list) == (right.kind is list):
-            return frame.call(prelude.compare_tuples, Static(function), left, right)
-    texts = [x.value for x in sides if isinstance(x, Static) and isinstance(x.value, str | None)]
-    if len(texts) == 2:
-        return arithmetic.fold(frame, function, *texts)
-    if texts and any(number_type_of(x) or items_of(x) is not None for x in sides):
-        return arithmetic.fold(frame, function, texts[0], 0)
+    sides = _operands(frame, left, right)
+    if all(map(number_type_of, sides)):
+        return arithmetic.compare(frame, function, *sides)
+    kinds = [x.kind if isinstance(x, Structure) else None for x in sides]
+    first, second = (x.items if isinstance(x, Structure) else () for x in sides)
+    generated = (
+        isinstance(kinds[0], Instance)
+        and getattr(
+            getattr(
+                getattr(kinds[0].cls, f"__{function.__name__}__".replace("__ne__", "__eq__")),
+                "__code__",
+                None,
+            ),
+            "co_filename",
+            "",
+        )
+        == "<string>"
+    )
+    sequences = (
+        all(items_of(x) is not None for x in sides)
+        and len({issubclass(x or tuple, list) for x in kinds}) == 1
+    )
+    if sequences or (generated and kinds[0] == kinds[1]):
+        return frame.call(
+            prelude.compare_tuples,
+            Static(function),
+            Structure(tuple, first),
+            Structure(tuple, second),
+        )
+    if not generated and (found := _overloaded(frame, function, left, right)) is not None:
+        return found
+    if any(map(_is_complex, sides)) and all(_is_complex(x) or number_type_of(x) for x in sides):
+        return _on_complex(frame, function, *sides)
+    constants = [
+        x.value
+        for x in sides
+        if isinstance(x, Static) and isinstance(x.value, str | None | enum.Enum | type | np.dtype)
+    ]
+    if len(constants) == 2:
+        return arithmetic.fold(frame, function, *constants)
+    if constants and not any(map(class_of, sides)) and not any(map(array_shape, sides)):
+        return arithmetic.fold(frame, function, constants[0], object())
     raise UnsupportedError(
-        f"{name_of(left)} cannot be compared with {name_of(right)}",
+        f"{name_of(sides[0])} cannot be compared with {name_of(sides[1])}",
         "Compare numbers, or tuples of numbers.",
     )
 
 
-def identical(left: Value, right: Value) -> bool:
+def identical(frame: Frame, left: Value, right: Value) -> Value:
     if isinstance(left, Static) and isinstance(right, Static):
-        if isinstance(left.value, bool) or not number_type_of(left):
-            return left.value is right.value
+        if any(isinstance(x.value, bool) or not number_type_of(x) for x in (left, right)):
+            return Static(left.value is right.value)
     if NONE in (left, right):
-        return False
-    raise UnsupportedError("`is` works only with None and other constants", "Use == for numbers.")
-
-
-def attribute(frame: Frame, owner: Value, name: str) -> Value:
-    if known := number_type_of(owner):
-        shape, dtype = known.tensor.sizes, known.tensor.dtype
-        facts: dict[str, Value] = {
-            "shape": Structure(tuple, tuple(map(Static, shape))),
-            "ndim": Static(len(shape)),
-            "size": Static(math.prod(shape)),
-            "dtype": Static(dtype),
-        }
-        if name in facts and (not known.python or frame.session.host.has_tensors):
-            return facts[name]
-        if name in _METHODS and dtype.kind in _METHODS[name][0]:
-            plain = frame.call(float if name == "is_integer" else int, owner)
-            return Structure(METHOD, (Static(_METHODS[name][1]), plain))
-    elif isinstance(owner, Structure):
-        if name in getattr(owner.kind, "_fields", ()):
-            return owner.items[int(owner.kind._fields.index(name))]
-    elif isinstance(owner, Static) and _is_stored(owner.value, name):
-        target = owner.value
-        value = frame.session.captures.read(
-            target, f".{name}", name, lambda: getattr(target, name, MISSING)
+        return Static(False)
+    for value, other in ((left, right), (right, left)):
+        flag = isinstance(other, Static) and isinstance(other.value, bool)
+        if flag and isinstance(value, Number) and value.operand.type == Const.of(True).type:
+            return number(
+                frame.term(value.python) & truth(frame, value).equals(truth(frame, other))
+            )
+    first, second = ref_of(left), ref_of(right)
+    if (
+        first
+        and second
+        and not (
+            first.shape
+            or second.shape
+            or frozenset((first.cell, second.cell)) in aliases(frame.variables)
         )
-        return frame.fail(AttributeError, f"no attribute {name!r}") if value is UNBOUND else value
-    raise UnsupportedError(
-        f".{name} is not supported on {name_of(owner)}",
-        "Use a plain function, and pass it numbers, tuples and shared arrays.",
-    )
-
-
-def _is_stored(owner: Any, name: str) -> bool:
-    """Whether reading the attribute runs none of the user's code, which might be impure."""
-    if isinstance(owner, ModuleType):
-        return True
-    found = inspect.getattr_static(owner, name, MISSING)
-    if found is MISSING:
-        return not hasattr(type(owner), "__getattr__")
-    if isinstance(found, MemberDescriptorType | staticmethod) or name in getattr(
-        owner, "__dict__", ()
     ):
-        return not isinstance(found, classmethod)
-    return not hasattr(type(found), "__get__")
+        return Static(first == second)
+    raise UnsupportedError("`is` cannot be decided for these values", "Use == for numbers.")
+
+
+def contains(frame: Frame, container: Value, item: Value) -> Term:
+    if (found := special(frame, container, "__contains__", item)) is not None:
+        return truth(frame, found)
+    if (
+        isinstance(container, Static)
+        and isinstance(container.value, str)
+        and isinstance(item, Static)
+    ):
+        return truth(frame, arithmetic.fold(frame, operator.contains, container.value, item.value))
+    held = frame.peek(iterable(frame, container))
+    if array_shape(held):
+        return truth(frame, frame.call(np.any, compare(frame, operator.eq, held, item)))
+    if isinstance(held, Structure) and held.kind is range and number_type_of(item):
+        return truth(frame, frame.call(prelude.range_contains, *held.items, item))
+    return truth(frame, frame.call(prelude.contains, held, item))

@@ -4,27 +4,133 @@ A failure in here is reported at the user's call.
 """
 
 import math
+import operator
 from typing import Any
 
+import numpy as np
 
-def minimum(items: Any) -> Any:
+
+def minimum(items: Any, *, key: Any = None, default: Any = ...) -> Any:
+    return _extreme(operator.lt, items, key, default)
+
+
+def maximum(items: Any, *, key: Any = None, default: Any = ...) -> Any:
+    return _extreme(operator.gt, items, key, default)
+
+
+def _extreme(beats: Any, items: Any, key: Any, default: Any) -> Any:
     if len(items) == 0:
-        raise ValueError("min() of nothing")
+        if default is ...:
+            raise ValueError("there are no items")
+        return default
     best = items[0]
-    for item in items:
-        if item < best:
-            best = item
+    score = best if key is None else key(best)
+    for at, item in enumerate(items):
+        if at > 0 and beats(other := item if key is None else key(item), score):
+            best, score = item, other
     return best
 
 
-def maximum(items: Any) -> Any:
-    if len(items) == 0:
-        raise ValueError("max() of nothing")
-    best = items[0]
-    for item in items:
-        if item > best:
-            best = item
-    return best
+def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+    """Each item sinks through those before it, past only the ones that it beats."""
+    done: tuple[Any, ...] = ()
+    for item in tuple(items):
+        held = item if key is None else key(item), item
+        after: tuple[Any, ...] = ()
+        for other in done[::-1]:
+            sinks = other[0] < held[0] if reverse else held[0] < other[0]
+            held, passed = (held, other) if sinks else (other, held)
+            after = (passed, *after)
+        done = (held, *after)
+    return [item for _, item in done]
+
+
+def sort_list(items: list[Any], *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = in_order(items, key=key, reverse=reverse)
+
+
+def mapped(function: Any, *columns: Any) -> tuple[Any, ...]:
+    return tuple([function(*row) for row in zip(*columns, strict=False)])
+
+
+def reduced(function: Any, items: Any, *start: Any) -> Any:
+    result, *rest = (*start, *items)
+    for item in rest:
+        result = function(result, item)
+    return result
+
+
+def count(items: Any, wanted: Any) -> int:
+    return sum(1 for item in items if item == wanted)
+
+
+def index(items: Any, wanted: Any) -> int:
+    for at, item in enumerate(items):
+        if item == wanted:
+            return at
+    raise ValueError("the item is not there")
+
+
+def get(table: Any, key: Any, default: Any = None) -> Any:
+    return table[key] if key in table else default
+
+
+def look_up(keys: Any, values: Any, wanted: Any) -> Any:
+    for key, value in zip(keys, values, strict=True):
+        if key == wanted:
+            return value
+    raise KeyError(wanted)
+
+
+def range_item(start: int, stop: int, step: int, at: int) -> int:
+    size = range_length(start, stop, step)
+    if not -size <= at < size:
+        raise IndexError("range object index out of range")
+    return start + step * (at + size if at < 0 else at)
+
+
+def conjugate(z: complex) -> complex:
+    return complex(z.real, -z.imag)
+
+
+def array_power(base: Any, exponent: Any) -> Any:
+    power = np.ones_like(base + exponent)
+    while np.any(exponent):
+        power, base, exponent = (
+            np.where(exponent & 1, power * base, power),
+            np.square(base),
+            exponent >> 1,
+        )
+    return power
+
+
+def array_fill(array: Any, value: Any) -> None:
+    array[...] = value
+
+
+def array_flatten(array: Any) -> Any:
+    return np.copy(np.ravel(array))
+
+
+def array_item(array: Any) -> Any:
+    x = np.reshape(array, ())
+    return float(x) if x.dtype.kind == "f" else bool(x) if x.dtype.kind == "b" else int(x)
+
+
+def array_reshape(array: Any, *shape: Any) -> Any:
+    return np.reshape(array, shape[0] if len(shape) == 1 else shape)
+
+
+def array_sort(array: Any, axis: int = -1) -> None:
+    array[...] = np.sort(array, axis)
+
+
+def array_tolist(array: Any) -> Any:
+    return [array_tolist(row) for row in array] if array.ndim else array_item(array)
+
+
+def array_transpose(array: Any, *axes: Any) -> Any:
+    return np.transpose(array, None if not axes else axes[0] if len(axes) == 1 else axes)
 
 
 def total(items: Any, /, start: Any = 0) -> Any:

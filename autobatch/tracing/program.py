@@ -18,13 +18,23 @@ from autobatch.instructions import (
 )
 from autobatch.instructions.flow import with_functions
 from autobatch.tracing.captures import Captures
-from autobatch.tracing.frame import Frame, PathEnded
+from autobatch.tracing.frame import Frame, PathEnded, WriteFound
 from autobatch.tracing.headroom import recursion_limit
 from autobatch.tracing.host import Host
 from autobatch.tracing.source import definition_of
 from autobatch.tracing.specialisation import Specialiser
-from autobatch.tracing.values import Number, Value, disassemble, type_of, variables_for, whole_array
+from autobatch.tracing.values import (
+    Formatted,
+    Number,
+    SharedList,
+    Value,
+    disassemble,
+    type_of,
+    variables_for,
+    whole_array,
+)
 from autobatch.type_inference import (
+    Instance,
     Keys,
     NumberType,
     Static,
@@ -96,24 +106,44 @@ def trace(
         callee, location, built = Static(function.main), NOWHERE, function.functions
     else:
         callee, location, built = Static(function), definition_of(function.__code__), {}
-    specialiser = Specialiser(ENTRY, host or Host(), built)
-    frame = Frame(specialiser, sorted(params, key=params.__getitem__), location)
-    try:
-        with _reporting(location):
-            value = specialiser.call(frame, callee, values, named)
-    except PathEnded:
-        result: Type = NumberType(TensorType(float))
-    else:
-        result = _returnable(generalised(type_of(value)), location)
-        frame.builder.end(Return(tuple(disassemble(frame.builder, value, result))))
-    entry = frame.builder.finish(ENTRY, [var.type for var in variables_for(result)])
-    program = Program(
-        {}, ENTRY, (*sorted(shared, key=shared.__getitem__), *specialiser.captures.arrays)
-    )
-    return Traced(
-        with_functions(program, [entry, *specialiser.finished.values(), *specialiser.foreign]),
-        result,
-        specialiser.captures,
+    inputs = sorted(params, key=params.__getitem__)
+
+    def attempt(writes: bool) -> Traced:
+        specialiser = Specialiser(ENTRY, host or Host(), built, writes)
+        frame = Frame(specialiser, inputs, location)
+        try:
+            given = (
+                [_made(frame, x) for x in values],
+                {name: _made(frame, x) for name, x in named.items()},
+            )
+            value = frame.snapshot(specialiser.call(frame, callee, *given, known=True))
+        except PathEnded:
+            result: Type = NumberType(TensorType(float))
+        else:
+            result = _returnable(generalised(type_of(value)), location)
+            frame.builder.end(Return(tuple(disassemble(frame.builder, value, result))))
+        entry = frame.builder.finish(ENTRY, [var.type for var in variables_for(result)])
+        slots = (*sorted(shared, key=shared.__getitem__), *specialiser.captures.arrays)
+        functions = [entry, *specialiser.finished.values(), *specialiser.foreign]
+        return Traced(
+            with_functions(Program({}, ENTRY, slots), functions), result, specialiser.captures
+        )
+
+    with _reporting(location):
+        try:
+            return attempt(writes=False)
+        except WriteFound:
+            return attempt(writes=True)
+
+
+def _made(frame: Frame, value: Value) -> Value:
+    """An argument as the member's own, with a cell for whatever in it can be written to."""
+    if isinstance(value, Structure):
+        value = Structure(value.kind, tuple(_made(frame, item) for item in value.items))
+    return (
+        frame.allocate(value)
+        if isinstance(value, Structure) and isinstance(value.kind, Instance)
+        else frame.own(value)
     )
 
 
@@ -122,10 +152,15 @@ def _returnable(known: Type, location: Location) -> Type:
     if number := number_type(known):
         return NumberType(number.tensor)
     match known:
-        case Structure(kind, items) if isinstance(kind, Keys) or (
-            isinstance(kind, type) and issubclass(kind, tuple | list)
+        case Structure(kind, items) if isinstance(kind, Keys | Instance) or (
+            isinstance(kind, type)
+            and issubclass(kind, tuple | list | complex)
+            and kind is not Formatted
         ):
-            return Structure(kind, tuple(_returnable(item, location) for item in items))
+            return Structure(
+                list if kind is SharedList else kind,
+                tuple(_returnable(item, location) for item in items),
+            )
         case Static(None | str()):
             return known
     raise UnsupportedError(

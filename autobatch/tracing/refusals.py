@@ -3,28 +3,23 @@
 from autobatch.instructions import UnsupportedError
 from autobatch.tracing.source import Node
 
-_LOOP = "Write a for loop that accumulates into a number or a tuple."
-_HELPER = "Define the function at the top level, and pass it what it needs as arguments."
 _TEST = "Test for the condition with if. To keep failed members apart, use errors='status'."
 _PLAIN = "Return the result from a plain function."
+_PATTERN = ("this kind of pattern", "Match on values and tuples, or use if and elif.")
 
 _SYNTAX = {
     "AsyncFunctionDef": ("an async function", _PLAIN),
     "Await": ("await", _PLAIN),
     "ClassDef": ("a class definition", "Define it at the top level."),
-    "Dict": ("a dict whose keys are computed", "Use constant keys, or a tuple."),
-    "DictComp": ("a comprehension", _LOOP),
-    "FunctionDef": ("a nested function", _HELPER),
-    "GeneratorExp": ("a generator expression", _LOOP),
-    "JoinedStr": (
-        "an f-string outside raise and assert",
-        "Return numbers, and format them afterwards.",
+    "Delete": ("deleting an item", "Build a new container without it."),
+    "Dict": ("** in a dict", "Name each key."),
+    "GeneratorExp": (
+        "a generator that is kept",
+        "Pass it straight to sum, any or the like, or make a list.",
     ),
-    "Lambda": ("a lambda in batched code", _HELPER),
-    "ListComp": ("a comprehension", _LOOP),
-    "Match": ("match", "Use if and elif."),
+    **dict.fromkeys(("MatchClass", "MatchMapping", "MatchSequence"), _PATTERN),
     "Set": ("a set", "Use a tuple."),
-    "SetComp": ("a comprehension", _LOOP),
+    "SetComp": ("a set", "Use a list."),
     "Try": ("try", _TEST),
     "TryStar": ("try", _TEST),
     "With": ("with", "Put the with statement around the batched call."),

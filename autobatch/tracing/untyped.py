@@ -19,6 +19,7 @@ from autobatch.instructions import (
     Function,
     Jump,
     Label,
+    MalformedProgramError,
     Operand,
     Return,
     TensorType,
@@ -28,7 +29,8 @@ from autobatch.instructions.builder import ITEM, PACK
 from autobatch.instructions.flow import Flow
 from autobatch.primops import core
 from autobatch.tracing.arithmetic import known_type
-from autobatch.tracing.frame import RESULT, Frame, Path, PathEnded
+from autobatch.tracing.frame import RESULT, Frame, PathEnded
+from autobatch.tracing.heap import Path
 from autobatch.tracing.sequences import subscript, truth, unpack
 from autobatch.tracing.values import (
     Number,
@@ -58,6 +60,8 @@ def infer_function(
     frame: Frame, function: Function, args: Sequence[Value], functions: Mapping[str, Function]
 ) -> list[Path]:
     """Copy `function` into `frame`, again until its blocks' types settle. Gives the returns."""
+    if (flow := Flow(function)).live_in[flow.entry]:
+        raise MalformedProgramError(f"{function.name} reads a value where it may not be defined")
     types: dict[Label, Inferred] = {}
     start = frame.builder.current
     while True:
@@ -68,7 +72,7 @@ def infer_function(
         for block in function.blocks:
             if block.label in copy.drafts:
                 with suppress(PathEnded):
-                    copy.block(block, Flow(function).blocks)
+                    copy.block(block, flow.blocks)
         if before == {label: known.type for label, known in types.items()}:
             return copy.returns
 
@@ -98,6 +102,10 @@ class _Copy:
 
     def jump(self, target: Block, args: Sequence[Value]) -> None:
         builder, value = self._frame.builder, Structure(tuple, tuple(args))
+        if len(args) != len(target.params):
+            raise MalformedProgramError(
+                f"a block with {len(target.params)} parameters gets {len(args)}"
+            )
         declared = [None if param.type is UNKNOWN else param.type for param in target.params]
         known = refine(Inferred(generalised(type_of(value)), builder.location), declared)
         self._types[target.label] = known = merge(self._types.get(target.label, known), known)
@@ -121,6 +129,8 @@ class _Copy:
                         Check(truth(frame, self._read(failed)).operand, failure)
                     )
                 case Call(results, callee, args):
+                    if callee not in self._functions:
+                        raise MalformedProgramError(f"{callee} is called, but not defined")
                     value = frame.call(self._functions[callee], *map(self._read, args))
                     self._values.update(
                         zip(

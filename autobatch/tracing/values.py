@@ -1,7 +1,9 @@
 """What an expression stands for while tracing: static parts, and operands of the IR."""
 
-from collections.abc import Iterator
+import string
+from collections import abc
 from dataclasses import dataclass, replace
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from autobatch.instructions import (
     Builder,
     Const,
     DType,
+    Location,
     Operand,
     Shared,
     Undefined,
@@ -25,11 +28,13 @@ from autobatch.type_inference import (
     MAYBE_BOUND,
     UNBOUND,
     Conflict,
+    Instance,
     NumberType,
     Static,
     Structure,
     Type,
     Window,
+    describe,
     narrow_dtype,
     number_type,
 )
@@ -50,9 +55,85 @@ class Number:
     narrowed: Operand = FALSE
 
 
+@dataclass(frozen=True, slots=True)
+class Closure:
+    """The kind of a function made while tracing. Its items are its defaults, its keyword
+    defaults, and a reference to each variable in `free`."""
+
+    function: FunctionType
+    free: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"function {self.function.__name__}"
+
+
+@dataclass(frozen=True, slots=True)
+class Iterator:
+    """The kind of what `enumerate`, `reversed` or `zip` gives. Its items are their arguments."""
+
+    name: str
+
+
+class SharedList(list[Any]):
+    """The kind of a list from outside, which members may not change."""
+
+
+class Formatted(tuple[Any, ...]):
+    """The kind of an f-string. Each item is a value, its conversion and its format."""
+
+    def __str__(self) -> str:
+        text = string.Formatter()
+        return "".join(
+            format(text.convert_field(x, chr(how) if how > 0 else None), str(form))
+            for x, how, form in self
+        )
+
+
+class SizeError(UnsupportedError):
+    """A size that is not known while tracing. Unrolling a loop may make it known."""
+
+    def __init__(self, reason: str, remedy: str = "", location: Location | None = None) -> None:
+        super().__init__(
+            reason, remedy or "Pad it to a fixed size, or use autobatch.per_example.", location
+        )
+
+
 Value = Static | Number | Structure["Value"] | Conflict
 NONE = Static(None)
 _CONTAINER_METHODS = "eq ne lt le gt ge bool len iter getitem contains add radd mul rmul".split()
+
+
+def constant(value: Any) -> Value:
+    if isinstance(value, complex):
+        return Structure(complex, (Static(float(value.real)), Static(float(value.imag))))
+    return Static(value)
+
+
+def known_value(value: Value) -> Any:
+    """The Python value of something that must be known while tracing, such as a shape."""
+    if isinstance(value, Static):
+        return value.value
+    if isinstance(value, Number) and isinstance(value.operand, Const):
+        return value.operand.array[()]
+    if (items := items_of(value)) is None:
+        raise SizeError("a size, an axis or a dtype here depends on the data")
+    return tuple(map(known_value, items))
+
+
+def name_of(value: Value) -> str:
+    return describe(type_of(value))
+
+
+def class_of(value: Value) -> type | None:
+    """The class of an object that is not a number, a container or a function."""
+    if isinstance(value, Structure):
+        return value.kind.cls if isinstance(value.kind, Instance) else None
+    written = isinstance(value, Static) and type(value.value).__flags__ & 1 << 9
+    return (
+        type(value.value)
+        if written and isinstance(value, Static) and not isinstance(value.value, type)
+        else None
+    )
 
 
 def whole_array(array: Shared, python: bool = False) -> Value:
@@ -135,7 +216,7 @@ def variables_for(known: Type, name: str = "") -> list[Var]:
     return []
 
 
-def assemble(known: Type, operands: Iterator[Operand]) -> Value:
+def assemble(known: Type, operands: abc.Iterator[Operand]) -> Value:
     """The value of a type whose open parts are the next of `operands`."""
     match known:
         case NumberType(_, python, narrow):
@@ -158,6 +239,8 @@ def disassemble(builder: Builder, value: Value, wider: Type) -> list[Operand]:
                 return [FALSE, *(Undefined(var.type) for var in variables_for(types[1]))]
             if isinstance(value, Structure) and value.kind == kind:
                 items = value.items
+            elif kind is complex:
+                items = (value, Static(0.0))
             else:
                 assert kind == MAYBE_BOUND
                 items = (Static(True), value)

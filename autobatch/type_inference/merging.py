@@ -117,6 +117,10 @@ def _merge(first: Type, second: Type) -> Type | None:
         if inner is None or isinstance(inner, Conflict):
             return inner
         return Structure(MAYBE_BOUND, (NumberType(BOOL), inner))
+    if any(isinstance(x, Structure) and x.kind is complex for x in values):
+        first, second = (
+            Structure(complex, (x, Static(0.0))) if number_type(x) else x for x in (first, second)
+        )
     if isinstance(first, Structure) and isinstance(second, Structure) and first.kind == second.kind:
         if len(first.items) != len(second.items):
             return None

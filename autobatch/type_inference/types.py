@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -35,7 +36,7 @@ class Static:
             return type(value), repr(value)
         return (
             (type(value), value)
-            if isinstance(value, int | str | np.generic | np.dtype)
+            if isinstance(value, int | str | np.generic | np.dtype | frozenset | MethodType)
             else id(value)
         )
 
@@ -112,6 +113,17 @@ class Keys:
 
     def __str__(self) -> str:
         return f"dict({', '.join(map(repr, self.keys))})"
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """The kind of a structure that is an object's fields."""
+
+    cls: type
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.cls.__name__}({', '.join(self.names)})"
 
 
 Type = Static | NumberType | Structure["Type"] | Conflict

@@ -18,6 +18,7 @@ SPECIAL = {
     core.cast,
     core.reinterpret,
     core.take,
+    core.concatenate,
     defined.checked_cast,
 }
 

@@ -71,19 +71,3 @@ def test_an_expression_on_one_members_arrays_matches_numpy(batch, expression):
 def test_an_array_fails_as_in_numpy(batch, function, error):
     with pytest.raises(error, match="member 0 "):
         batch(function)(np.ones((2, 3)), [3, 0])
-
-
-def test_changing_an_array_in_place_is_refused():
-    def bump(x):
-        x += 1
-        return x
-
-    with pytest.raises(autobatch.UnsupportedError, match="x = x \\+ y"):
-        autobatch.batch(bump)(np.ones((2, 3)))
-
-
-def test_large_arrays_go_to_the_stackless_engine():
-    function, x = autobatch.batch(lambda x: x @ x), np.ones((2, 60, 60))
-    assert (function(x) == 60).all()
-    with pytest.raises(autobatch.UnsupportedError, match="stackless"):
-        function.options(engine="native")(x)

@@ -24,7 +24,7 @@ PREAMBLE = "import functools, random, time, numpy as np; A = np.ones(3); total =
         ("x += time.time()", "value of its own"),
         ("A[0] = x", "return them"),
         ("x = str(x)", "per_example"),
-        ("x = A[:x]", "integers"),
+        ("x = A[:x]", "per_example"),
         ("x = x is 1.0", "=="),
     ],
 )

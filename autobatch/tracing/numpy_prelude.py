@@ -1,0 +1,255 @@
+"""Functions of NumPy and `scipy.special` that follow from others, in Python that is traced."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+
+def mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    total = np.sum(np.asarray(a) * 1.0, axis, keepdims=keepdims)
+    return total / (np.size(a) // max(np.size(total), 1))
+
+
+def var(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    total = np.sum(np.square(a - mean(a, axis, keepdims=True)), axis, keepdims=keepdims)
+    return total / max(np.size(a) // max(np.size(total), 1) - ddof, 0)
+
+
+def std(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def median(a: Any) -> Any:
+    row = np.sort(np.ravel(a))
+    middle = mean(row[(len(row) - 1) // 2 : len(row) // 2 + 1])
+    return np.where(np.isnan(row[-1]), math.nan, middle)
+
+
+def count_nonzero(a: Any, axis: Any = None) -> Any:
+    return np.sum(np.not_equal(a, 0), axis)
+
+
+def trace(a: Any, offset: int = 0) -> Any:
+    return np.sum(np.diagonal(a, offset), -1)
+
+
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    a = np.copy(a) if low is None else np.maximum(a, low)
+    return a if high is None else np.minimum(a, high)
+
+
+def round(a: Any, decimals: int = 0) -> Any:
+    a = np.asarray(a)
+    scale = 10.0 ** abs(decimals)
+    if decimals < 0:
+        return (np.rint(a / scale) * scale).astype(a.dtype)
+    return np.rint(a * scale) / scale if a.dtype.kind == "f" else np.copy(a)
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    b = np.multiply(b, 1.0)
+    near = (np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b) | (a == b)
+    return near | np.isnan(a) & np.isnan(b) & equal_nan
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> bool:
+    return bool(np.all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+def array_equal(a1: Any, a2: Any) -> bool:
+    return np.shape(a1) == np.shape(a2) and bool(np.all(np.equal(a1, a2)))
+
+
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n > 1:
+        return diff(diff(a, 1, axis), n - 1, axis)
+    a = np.moveaxis(a, axis, 0)
+    return np.moveaxis(a[1:] ^ a[:-1] if a.dtype.kind == "b" else a[1:] - a[:-1], 0, axis)
+
+
+def append(arr: Any, values: Any) -> Any:
+    return np.concatenate((np.ravel(arr), np.ravel(values)))
+
+
+def take(a: Any, indices: Any) -> Any:
+    return np.ravel(a)[np.asarray(indices)]
+
+
+def linspace(start: Any, stop: Any, num: int = 50) -> Any:
+    points = np.arange(num) * ((stop - start) / max(num - 1, 1)) + start
+    return np.where(np.arange(num) == max(num - 1, 1), stop, points)
+
+
+def outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+def cross(a: Any, b: Any) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ValueError("cross() needs vectors of three elements")
+    return a[..., [1, 2, 0]] * b[..., [2, 0, 1]] - a[..., [2, 0, 1]] * b[..., [1, 2, 0]]
+
+
+def polyval(p: Any, x: Any) -> Any:
+    p = np.asarray(p)
+    total = np.zeros_like(x) * x + p[0]
+    for coefficient in p[1:]:
+        total = total * x + coefficient
+    return total
+
+
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    a, v = np.asarray(a), np.asarray(v)
+    low, width = np.zeros(v.shape, np.int64), len(a)
+    while width > 0:
+        x = a[np.minimum(low + (width - 1) // 2, len(a) - 1)]
+        before = (x < v) | np.isnan(v) & ~np.isnan(x) if side == "left" else (x <= v) | np.isnan(v)
+        low = np.where(before, low + (width + 1) // 2, low)
+        width //= 2
+    return low
+
+
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = np.asarray(x, float), np.asarray(xp, float), np.asarray(fp, float)
+    if len(xp) != len(fp):
+        raise ValueError("fp and xp are not of the same length")
+    low = np.maximum(searchsorted(xp, x, "right") - 1, 0)
+    high = np.minimum(low + 1, len(xp) - 1)
+    y = (fp[high] - fp[low]) / (xp[high] - xp[low]) * (x - xp[low]) + fp[low]
+    y = np.where(x == xp[low], fp[low], y)
+    y = np.where(x > xp[-1], fp[-1] if right is None else right, y)
+    return np.where(x < xp[0], fp[0] if left is None else left, y)
+
+
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    size = np.abs(np.asarray(x) * 1.0)
+    if ord is None or ord == "fro":
+        return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
+    if not isinstance(axis, int) and size.ndim != 1:
+        raise NotImplementedError("of the norms of a matrix, only the Frobenius norm is supported")
+    if ord == math.inf:
+        return np.max(size, axis, keepdims=keepdims)
+    if ord == -math.inf:
+        return np.min(size, axis, keepdims=keepdims)
+    if ord == 0:
+        return np.sum(np.sign(size), axis, keepdims=keepdims)
+    return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)
+
+
+def _square(a: Any) -> Any:
+    a = np.asarray(a) * 1.0
+    if a.ndim > 2:
+        raise NotImplementedError("stacks of matrices are not supported; loop over them")
+    if a.ndim < 2 or a.shape[0] != a.shape[1]:
+        raise np.linalg.LinAlgError("the matrix must be square")
+    return a
+
+
+def _eliminated(a: Any) -> tuple[Any, Any]:
+    """Gaussian elimination with row swaps, on a matrix that may have more columns than rows.
+
+    Gives the upper triangle with those columns, and the sign of the swaps.
+    """
+    rows, sign = np.arange(len(a)), 1
+    for column in range(len(a)):
+        pivot = np.argmax(np.where(rows >= column, np.abs(a[:, column]), -1))
+        top, best = a[column], a[pivot]
+        a = np.where((rows == column)[:, None], best, np.where((rows == pivot)[:, None], top, a))
+        sign = sign if pivot == column else -sign
+        factors = a[:, column] / np.where(best[column] == 0, 1, best[column])
+        a = np.where((rows > column)[:, None], a - factors[:, None] * best, a)
+    return a, sign
+
+
+def solve(a: Any, b: Any) -> Any:
+    a, b = _square(a), np.asarray(b)
+    size = len(a)
+    upper = _eliminated(np.column_stack((a, b)))[0]
+    if np.any(np.diagonal(upper) == 0):
+        raise np.linalg.LinAlgError("Singular matrix")
+    rows, x = np.arange(size)[:, None], upper[:, size:]
+    for row in range(size - 1, -1, -1):
+        solved = x[row] / upper[row, row]
+        x = np.where(rows == row, solved, np.where(rows < row, x - upper[:, row, None] * solved, x))
+    return np.reshape(x, b.shape)
+
+
+def inv(a: Any) -> Any:
+    a = _square(a)
+    return solve(a, np.eye(len(a), dtype=a.dtype))
+
+
+def det(a: Any) -> Any:
+    upper, sign = _eliminated(_square(a))
+    return np.prod(np.diagonal(upper)) * sign
+
+
+def cholesky(a: Any) -> Any:
+    a = _square(a)
+    rows, lower = np.arange(len(a)), np.zeros_like(a)
+    for column in range(len(a)):
+        rest = a[:, column] - lower @ lower[column]
+        if rest[column] <= 0:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
+        rest = np.where(rows >= column, rest / np.sqrt(rest[column]), 0)
+        lower = np.where(rows == column, rest[:, None], lower)
+    return lower
+
+
+def hypot(a: Any, b: Any) -> Any:
+    a, b = np.abs(a).astype(float), np.abs(b).astype(float)
+    large = np.maximum(a, b)
+    scale = np.where(large > 1e140, 2.0**-600, np.where(large < 1e-140, 2.0**600, 1.0))
+    size = np.sqrt(np.square(a * scale) + np.square(b * scale)) / scale
+    return np.where(np.isinf(a) | np.isinf(b), math.inf, size)
+
+
+def logaddexp(a: Any, b: Any) -> Any:
+    return np.where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))))
+
+
+def expit(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def xlogy(x: Any, y: Any) -> Any:
+    return np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))
+
+
+def fmin(a: Any, b: Any) -> Any:
+    return np.where((a <= b) | np.isnan(b), a, b)
+
+
+def fmax(a: Any, b: Any) -> Any:
+    return np.where((a >= b) | np.isnan(b), a, b)
+
+
+def deg2rad(x: Any) -> Any:
+    return x * (math.pi / 180)
+
+
+def rad2deg(x: Any) -> Any:
+    return x * (180 / math.pi)
+
+
+def heaviside(x: Any, at_zero: Any) -> Any:
+    return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
+
+
+# By name, since SciPy is not imported. The operands arrive in NumPy's own choice of dtype.
+UFUNCS: dict[str, Any] = {
+    **{f.__name__: f for f in (expit, fmax, fmin, heaviside, hypot, logaddexp, xlogy)},
+    **{"deg2rad": deg2rad, "radians": deg2rad, "rad2deg": rad2deg, "degrees": rad2deg},
+}
+_OF_NUMPY = (
+    "allclose append array_equal clip count_nonzero cross diff interp isclose mean median outer "
+    "polyval round searchsorted std take trace var"
+)
+FUNCTIONS: dict[Any, Any] = {
+    **{getattr(np, name): globals()[name] for name in _OF_NUMPY.split()},
+    **{getattr(np.linalg, name): globals()[name] for name in "cholesky det inv norm solve".split()},
+    np.around: round,
+}

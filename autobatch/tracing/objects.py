@@ -1,0 +1,292 @@
+"""Attributes, methods, and the instances of plain classes."""
+
+import dataclasses
+import enum
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import FunctionType, MemberDescriptorType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from autobatch.instructions import UnsupportedError
+from autobatch.tracing import prelude, sequences
+from autobatch.tracing.captures import MISSING
+from autobatch.tracing.frame import Frame
+from autobatch.tracing.heap import shared_write
+from autobatch.tracing.values import (
+    NONE,
+    SizeError,
+    Value,
+    class_of,
+    items_of,
+    name_of,
+    number_type_of,
+)
+from autobatch.type_inference import UNBOUND, Instance, Keys, Static, Structure
+
+# The kind of a structure of a function and its first argument.
+METHOD = "method"
+_OF_NUMBERS = {
+    "bit_length": ("bi", int, prelude.bit_length),
+    "bit_count": ("bi", int, prelude.bit_count),
+    "is_integer": ("f", float, prelude.is_integer),
+}
+# An array's methods that are NumPy's function of the same name.
+_OF_ARRAYS = (
+    "all any argmax argmin astype clip copy cumprod cumsum diagonal dot max mean min prod ravel "
+    "repeat round searchsorted squeeze std sum swapaxes take trace var"
+).split()
+_CUSTOM = ("__new__", "__getattr__", "__getattribute__", "__del__")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A callee that the tracer carries out itself: a function of the frame and the arguments."""
+
+    apply: Callable[..., Value]
+
+
+def dictionary(pairs: Sequence[tuple[Value, Value]]) -> Value:
+    entries = {key.value: value for key, value in pairs if isinstance(key, Static)}
+    if not all(isinstance(key, Static) for key, _ in pairs):
+        raise SizeError("the keys of this dict depend on the data")
+    return Structure(Keys(tuple(entries)), tuple(entries.values()))
+
+
+def _method(function: Any, owner: Value) -> Value:
+    return Structure(METHOD, (Static(function), owner))
+
+
+def attribute(frame: Frame, owner: Value, name: str) -> Value:
+    held = frame.peek(owner)
+    found = None
+    if number_type_of(held):
+        found = _of_number(frame, owner, held, name)
+    elif isinstance(held, Structure) and held.kind is complex:
+        found = {
+            "real": held.items[0],
+            "imag": held.items[1],
+            "conjugate": _method(prelude.conjugate, held),
+        }.get(name)
+    elif isinstance(held, Structure) and name in (fields := _fields(held)):
+        found = fields[name]
+    elif items_of(held) is not None and name in _OF_SEQUENCES:
+        found = _method(_OF_SEQUENCES[name], owner)
+    elif name in _OF_DICTS and sequences.as_dict(frame, held):
+        found = _method(_OF_DICTS[name], owner)
+    elif isinstance(held, Static) and (
+        _is_stored(target := held.value, name) or _is_foreign(frame, target, name)
+    ):
+        found = frame.session.captures.read(
+            target, f".{name}", name, lambda: getattr(target, name, MISSING)
+        )
+    elif isinstance(held, Static) and isinstance(held.value, type):
+        found = _of_class(frame, held.value, None, name)
+    elif kind := class_of(held) or (items_of(held) is not None and held.kind):  # type: ignore[union-attr]
+        found = _of_class(frame, kind, owner, name)
+    if found is UNBOUND:
+        frame.fail(AttributeError, f"no attribute {name!r}")
+    if found is None:
+        random = isinstance(held, Static) and "random" in type(held.value).__module__
+        raise UnsupportedError(
+            f".{name} is not supported on {name_of(held)}",
+            RANDOM if random else "Use a plain function, or mark one with autobatch.per_example.",
+        )
+    return found
+
+
+RANDOM = "Each member needs a value of its own: make them beforehand, and pass them in."
+
+
+def _fields(value: Structure[Value]) -> dict[str, Value]:
+    names = (
+        value.kind.names if isinstance(value.kind, Instance) else getattr(value.kind, "_fields", ())
+    )
+    return dict(zip(names, value.items, strict=False))
+
+
+def _of_number(frame: Frame, owner: Value, held: Value, name: str) -> Value | None:
+    known = number_type_of(held)
+    assert known is not None
+    shape, dtype = known.tensor.sizes, known.tensor.dtype
+    if name in _OF_NUMBERS and dtype.kind in _OF_NUMBERS[name][0]:
+        return _method(_OF_NUMBERS[name][2], frame.call(_OF_NUMBERS[name][1], held))
+    if name == "real":
+        return owner
+    if known.python and not frame.session.host.has_tensors:
+        return Static(dtype.type(0).item()) if name == "imag" else None
+    if name in _OF_ARRAYS:
+        return _method(getattr(np, name), owner)
+    if name == "T":
+        return frame.call(np.transpose, owner)
+    if name in ("fill", "flatten", "item", "reshape", "sort", "tolist", "transpose"):
+        return _method(getattr(prelude, f"array_{name}"), owner)
+    facts: dict[str, Value] = {
+        "shape": Structure(tuple, tuple(map(Static, shape))),
+        "ndim": Static(len(shape)),
+        "size": Static(math.prod(shape)),
+        "dtype": Static(dtype),
+    }
+    return facts.get(name)
+
+
+def _of_class(frame: Frame, kind: type, instance: Value | None, name: str) -> Value | None:
+    found = frame.session.captures.read(
+        kind, f"class.{name}", name, lambda: inspect.getattr_static(kind, name, MISSING)
+    )
+    raw = found.value if isinstance(found, Static) else None
+    function = getattr(raw, "__wrapped__", raw) if hasattr(raw, "autograph_info__") else raw
+    if isinstance(raw, staticmethod):
+        return Static(raw.__func__)
+    if isinstance(raw, classmethod):
+        return _method(raw.__func__, Static(kind))
+    if isinstance(function, FunctionType):
+        return _method(function, instance) if instance else found
+    if isinstance(raw, property) and instance:
+        return frame.call(raw.fget, instance)
+    if isinstance(raw, MemberDescriptorType):
+        return UNBOUND
+    return (
+        None
+        if hasattr(type(raw), "__get__") or (found is UNBOUND and hasattr(kind, "__getattr__"))
+        else found
+    )
+
+
+def _is_foreign(frame: Frame, owner: Any, name: str) -> bool:
+    """Whether to take the attribute as Python gives it, without following the code behind it."""
+    host = frame.session.host
+    if host.is_frameworks(owner) or isinstance(
+        owner, np.dtype | np.finfo | np.iinfo | enum.Enum | enum.EnumType
+    ):
+        return True
+    method = inspect.getattr_static(owner, name, None)
+    return isinstance(method, FunctionType) and host.is_foreign(getattr(owner, name))
+
+
+def _is_stored(owner: Any, name: str) -> bool:
+    """Whether reading the attribute runs none of the user's code, which might be impure."""
+    if isinstance(owner, ModuleType):
+        return True
+    found = inspect.getattr_static(owner, name, MISSING)
+    if found is MISSING:
+        return not hasattr(type(owner), "__getattr__")
+    own = name in getattr(owner, "__dict__", ()) and not isinstance(owner, type)
+    return own or isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__")
+
+
+def set_attribute(
+    frame: Frame, owner: Value, name: str, value: Value, initialising: bool = False
+) -> None:
+    held = frame.peek(owner)
+    if not (isinstance(held, Structure) and isinstance(held.kind, Instance)):
+        raise shared_write()
+    kind = held.kind.cls
+    if isinstance(setter := inspect.getattr_static(kind, name, None), property):
+        frame.call(setter.fset, owner, value) if setter.fset else frame.fail(AttributeError, name)
+        return
+    if (
+        not initialising
+        and inspect.getattr_static(kind, "__setattr__") is not vars(object)["__setattr__"]
+    ):
+        if dataclasses.is_dataclass(kind):
+            frame.fail(dataclasses.FrozenInstanceError, f"cannot assign to field {name!r}")
+        raise UnsupportedError(f"{kind.__name__} has its own __setattr__", "Use a plain class.")
+    fields = _fields(held) | {name: frame.own(value)}
+    frame.write(
+        frame.cell_of(owner), Structure(Instance(kind, tuple(fields)), tuple(fields.values()))
+    )
+
+
+def is_plain_class(kind: Any) -> bool:
+    """Whether its instances are just their fields."""
+    if not isinstance(kind, type) or kind is object or type(kind).__call__ is not type.__call__:
+        return False
+    written = all(base is object or base.__flags__ & 1 << 9 for base in kind.__mro__)
+    return written and not any(name in vars(base) for base in kind.__mro__[:-1] for name in _CUSTOM)
+
+
+def instantiate(
+    frame: Frame, kind: type, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Value:
+    instance = frame.allocate(Structure(Instance(kind, ()), ()))
+    initialiser = kind.__init__  # type: ignore[misc]
+    generated = dataclasses.is_dataclass(kind) and initialiser.__code__.co_filename == "<string>"
+    if not generated:
+        if initialiser is not object.__init__:
+            frame.call(initialiser, instance, *args, **kwargs)
+        elif args or kwargs:
+            frame.fail(TypeError, f"{kind.__name__}() takes no arguments")
+        return instance
+    try:
+        given = dict(inspect.signature(kind).bind(*args, **kwargs).arguments)
+    except TypeError as error:
+        frame.fail(TypeError, f"{kind.__name__}(): {error}")
+    for field in dataclasses.fields(kind):
+        if field.name in given:
+            set_attribute(frame, instance, field.name, given.pop(field.name), True)
+        elif field.default is not dataclasses.MISSING:
+            default = frame.session.captures.read(
+                field, None, field.name, partial(getattr, field, "default")
+            )
+            set_attribute(frame, instance, field.name, default, True)
+        elif field.default_factory is not dataclasses.MISSING:
+            set_attribute(frame, instance, field.name, frame.call(field.default_factory), True)
+    if hasattr(kind, "__post_init__"):
+        frame.call(kind.__post_init__, instance, *given.values())
+    return instance
+
+
+def _changing(change: Callable[..., Value | None]) -> Rule:
+    """A list's method, given as a function that changes a Python list of values."""
+
+    def apply(frame: Frame, owner: Value, *args: Value) -> Value:
+        ref, items = frame.cell_of(owner), list(sequences.unpack(frame, owner))
+        try:
+            result = change(frame, items, *args)
+        except IndexError as error:
+            frame.fail(IndexError, str(error))
+        frame.write(ref, Structure(list, tuple(items)))
+        return result or NONE
+
+    return Rule(apply)
+
+
+def _known(index: Value) -> Any:
+    if not isinstance(index, Static):
+        raise SizeError("this position depends on the data")
+    return index.value
+
+
+def _of_entries(view: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]) -> Rule:
+    def apply(frame: Frame, owner: Value) -> Value:
+        entries = sequences.as_dict(frame, owner)
+        assert entries is not None
+        return Structure(tuple, tuple(view([*map(Static, entries.kind.keys)], entries.items)))
+
+    return Rule(apply)
+
+
+_OF_SEQUENCES: dict[str, Any] = {
+    "append": _changing(lambda frame, items, x: items.append(x)),
+    "extend": _changing(lambda frame, items, more: items.extend(sequences.unpack(frame, more))),
+    "insert": _changing(lambda frame, items, at, x: items.insert(_known(at), x)),
+    "pop": _changing(lambda frame, items, at=Static(-1): items.pop(_known(at))),  # noqa: B008
+    "reverse": _changing(lambda frame, items: items.reverse()),
+    "copy": list,
+    "count": prelude.count,
+    "index": prelude.index,
+    "sort": prelude.sort_list,
+}
+_OF_DICTS: dict[str, Any] = {
+    "keys": _of_entries(lambda keys, values: keys),
+    "values": _of_entries(lambda keys, values: values),
+    "items": _of_entries(
+        lambda keys, values: [Structure(tuple, x) for x in zip(keys, values, strict=True)]
+    ),
+    "get": prelude.get,
+    "copy": dict,
+}
