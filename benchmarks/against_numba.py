@@ -4,7 +4,7 @@ import types
 
 import numba
 import numpy as np
-from timing import Table, command_line
+from timing import Table, command_line, parts
 from workloads import assorted, scalar
 
 import autobatch
@@ -20,11 +20,8 @@ def jitted(module):
 
 
 def parallel_loop(function, args):
-    sample = function(*(x[0].item() for x in args))
-    dtypes = [type(x) for x in sample] if isinstance(sample, tuple) else [type(sample)]
-    inputs, outputs = (
-        [f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", dtypes))
-    )
+    rows = [np.asarray(x) for x in parts(function(*(x[0] for x in args)))]
+    inputs, outputs = ([f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", rows)))
     scope = {"function": function, "prange": numba.prange}
     exec(
         f"def loop({', '.join(inputs + outputs)}):\n"
@@ -36,7 +33,7 @@ def parallel_loop(function, args):
     loop = numba.njit(parallel=True)(scope["loop"])
 
     def run():
-        results = [np.empty(len(args[0]), dtype) for dtype in dtypes]
+        results = [np.empty((len(args[0]), *x.shape), x.dtype) for x in rows]
         loop(*args, *results)
         return results if len(results) > 1 else results[0]
 

@@ -13,7 +13,7 @@ from autobatch.lowering.scalarisation import element_count
 from autobatch.tracing import Argument, trace
 
 _MOST_PROGRAMS = 64
-# Past this many instructions for the elements of arrays, whole-array operations are faster.
+# Beside a primitive, arrays are kept in lanes. Past this many instructions, that is too slow.
 _NATIVE_ELEMENTS = 2_000
 Described = tuple[Sequence[Argument], dict[str, Argument]]
 
@@ -35,8 +35,8 @@ class Compiled:
         self._host_only = any(foreign.host_only for foreign in program.foreign.values())
         # A framework's code may hide variables, and is best given whole batches of its tensors.
         wants_tensors = self.has_foreign and self.backend != NUMPY
-        self._suits_native = (
-            not (self._host_only or wants_tensors) and element_count(program) <= _NATIVE_ELEMENTS
+        self._suits_native = not (self._host_only or wants_tensors) and (
+            not self.has_foreign or element_count(program) <= _NATIVE_ELEMENTS
         )
         self._engines: dict[Any, Any] = {}
 

@@ -1,7 +1,7 @@
 """What any node of the IR reads, defines and leads to, and copies with those replaced."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from autobatch.instructions.nodes import (
     Apply,
@@ -96,11 +96,11 @@ def map_jumps(terminator: Terminator, change: Callable[[Jump], Jump]) -> Termina
     return terminator
 
 
-def rename(node: Node, names: Mapping[Var, Operand]) -> Node:
-    """`node` with each variable in `names` replaced, wherever it is read or defined."""
+def rename(node: Node, names: Mapping[Any, Operand]) -> Node:
+    """`node` with each operand in `names` replaced, wherever it is read or defined."""
 
     def each(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        return tuple([names.get(x, x) if isinstance(x, Var) else x for x in operands])
+        return tuple([names.get(x, x) for x in operands])
 
     new: Instruction | Terminator = node
     match new:
@@ -119,7 +119,7 @@ def rename(node: Node, names: Mapping[Var, Operand]) -> Node:
     return cast(Node, new)
 
 
-def rename_block(block: Block, names: Mapping[Var, Operand]) -> Block:
+def rename_block(block: Block, names: Mapping[Any, Operand]) -> Block:
     params = tuple(cast(Var, names.get(param, param)) for param in block.params)
     body = tuple([rename(instruction, names) for instruction in block.body])
     return Block(block.label, params, body, rename(block.terminator, names))

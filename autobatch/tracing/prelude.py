@@ -54,8 +54,9 @@ def mapped(function: Any, *columns: Any) -> tuple[Any, ...]:
 
 
 def reduced(function: Any, items: Any, *start: Any) -> Any:
-    result, *rest = (*start, *items)
-    for item in rest:
+    every = start + tuple(items)
+    result = every[0]
+    for item in every[1:]:
         result = function(result, item)
     return result
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-import autobatch
 from tests.reference import define
 
 MATRIX = np.arange(12.0).reshape(3, 4) / 4

@@ -9,9 +9,11 @@ import numpy as np
 
 from autobatch.engines.interface import Outcome
 from autobatch.engines.native.callbacks import Callback
+from autobatch.engines.native.collector import HEAP_BYTES
 from autobatch.engines.native.forms import Forms
 from autobatch.engines.native.layout import (
     CODE_BITS,
+    CONTEXT_BYTES,
     NO_FAILURE,
     Job,
 )
@@ -41,9 +43,9 @@ class NativeEngine:
     """Runs whichever of the two forms is faster. They give the same bits."""
 
     def __init__(self, program: Program) -> None:
-        if (count := element_count(program)) > MOST_ELEMENTS:
+        if program.foreign and (count := element_count(program)) > MOST_ELEMENTS:
             raise UnsupportedError(
-                f"the native engine keeps a member's arrays in lanes, and this program's would "
+                f"beside a primitive, the native engine keeps arrays in lanes, and these would "
                 f"take {count} instructions, where the limit is {MOST_ELEMENTS}",
                 'Use engine="auto" or engine="stackless".',
             )
@@ -69,16 +71,25 @@ class NativeEngine:
             slots: dict[Operand, Array] = dict(zip(self._program.shared, shared, strict=True))
             callback = Callback(list(forms.program.functions.values()), slots)
             packed_bytes = _MOST_STACK_BYTES // 4
-        inputs = to_columns(batched)
+        types, delivered = self._program.main.result_types, []
+        if forms.has_handles:
+            shared = [*shared, *forms.hoisted.values(self._program.shared, shared)]
+            delivered = [np.empty((size, *x.sizes), x.dtype) for x in types if x.shape]
+            inputs = [x if x.ndim == 1 else _addresses(x) for x in (*batched, *delivered)]
+        else:
+            inputs = to_columns(batched)
+        heap_bytes = HEAP_BYTES * forms.has_handles
         outputs = [_column(size, x.dtype) for x in forms.program.main.result_types]
         codes = np.zeros(size, np.int32) if keep_going else None
         words = [0, 0, 0, 0, NO_FAILURE, 0 if codes is None else address(codes), forms.scalar, 0]
-        words += [packed_bytes, callback.address if callback else 0, 0]
+        words += [packed_bytes, heap_bytes, callback.address if callback else 0, 0]
         words += [len(shared) + 1, *map(_as_word, shared), max_stack_depth]
         words += map(address, (*inputs, *outputs))
         frames = min(_MOST_STACK_BYTES, max_stack_depth * forms.frame_bytes)
         task = partial(
-            Task, STACK_MARGIN_BYTES + packed_bytes + frames, (self, inputs, shared, outputs, codes)
+            Task,
+            CONTEXT_BYTES + heap_bytes + STACK_MARGIN_BYTES + packed_bytes + frames,
+            (self, batched, inputs, shared, *outputs, *delivered, codes),
         )
         if not forms.packed:
             self._consider_packing(task, words, size)
@@ -94,7 +105,10 @@ class NativeEngine:
         self._seconds_to_pack -= seconds
         if callback and first < 0:
             raise callback.error
-        results = from_columns(size, outputs, self._program.main.result_types)
+        if forms.has_handles:
+            results = [(delivered if x.shape else outputs).pop(0) for x in types]
+        else:
+            results = from_columns(size, outputs, types)
         return Outcome(
             results,
             forms.failures,
@@ -146,6 +160,10 @@ def _as_word(shared: Array) -> int:
     return (
         address(shared) if shared.ndim else int.from_bytes(shared.tobytes(), "little", signed=True)
     )
+
+
+def _addresses(array: Array) -> Array:
+    return address(array) + np.arange(len(array)) * (array.nbytes // len(array))
 
 
 def _column(size: int, dtype: DType) -> Array:

@@ -1,5 +1,6 @@
 """Compile a program to its two forms of machine code, scalar and packed."""
 
+from functools import partial
 from typing import Any
 
 from autobatch.engines.interface import COMPILING
@@ -9,18 +10,29 @@ from autobatch.engines.native.layout import BYTES_PER_TICK
 from autobatch.engines.native.loops import PackedLoop
 from autobatch.engines.native.operations import OPERATIONS, SCALAR_OPERATIONS
 from autobatch.engines.native.packed import PackedFunction
+from autobatch.engines.native.row_kernels import kernel_module
 from autobatch.engines.native.runtime import runtime
 from autobatch.engines.native.scalar import Unit, scalar_module, ticks
 from autobatch.engines.native.target import current_target
 from autobatch.instructions import FALSE, Program
 from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
+from autobatch.lowering.handles import use_handles
+from autobatch.lowering.hoisting import Hoisted
+from autobatch.lowering.pipeline import Pass
 from autobatch.lowering.predication import predicate
-from autobatch.lowering.scalarisation import scalarise
+from autobatch.lowering.scalarisation import element_count, scalarise
 from autobatch.lowering.scheduling import varying_values
 from autobatch.primops import PRIMOPS
 
 # Roughly how long LLVM takes over one instruction of a kernel, and over one loop.
 _INSTRUCTION_SECONDS, _LOOP_SECONDS = 2e-4, 2e-2
+# Arrays are kept in lanes while that takes this many instructions.
+_LANE_ELEMENTS = 4_000
+
+
+def needs_handles(program: Program) -> bool:
+    """Foreign code in Python takes its arrays from lanes only."""
+    return not program.foreign and element_count(program) > _LANE_ELEMENTS
 
 
 class Forms:
@@ -28,9 +40,13 @@ class Forms:
 
     def __init__(self, program: Program) -> None:
         self.target = current_target()
-        self.program = program = run_passes(
-            program, [scalarise, *common_passes(SCALAR_OPERATIONS), *PACKING_PASSES]
-        )
+        self.hoisted, self.has_handles = Hoisted(), needs_handles(program)
+        passes: list[Pass]
+        if self.has_handles:
+            passes = [*common_passes(OPERATIONS), partial(use_handles, hoisted=self.hoisted)]
+        else:
+            passes = [scalarise, *common_passes(SCALAR_OPERATIONS)]
+        self.program = program = run_passes(program, [*passes, *PACKING_PASSES])
         expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
         self._kernels = {name: predicate(f, expanded) for name, f in program.functions.items()}
         columns = [
@@ -42,9 +58,13 @@ class Forms:
         self._unit = unit = Unit(program, self.target, varying_values(self._kernels, columns))
         self.most_rows, self.has_foreign = unit.most_rows, unit.has_foreign
         module = scalar_module(unit)
-        image = compile_module(self.target, module, optimise=True)
-        names = [name for name in module.functions if name.startswith("scalar")]
-        self._libraries: list[Any] = [link([image], runtime().exports, names)]
+        images, names = [compile_module(self.target, module, optimise=True)], [*module.functions]
+        if self.has_handles:
+            module = kernel_module(unit, self.hoisted.steps)
+            images.append(compile_module(self.target, module, optimise=False))
+            names += module.functions
+        names = [name for name in names if name.startswith("scalar")]
+        self._libraries: list[Any] = [link(images, runtime().exports, names)]
         self._imports = runtime().exports | {name: self._libraries[0][name] for name in names}
         self.scalar, self.packed = self._imports["scalar_tile"], 0
         self.failures = list(unit.codes)

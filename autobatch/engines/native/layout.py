@@ -7,8 +7,11 @@ from autobatch.engines.native.assembly import Code, Reg, Variable
 # A failure is recorded as its member's index above this many bits of failure code.
 CODE_BITS = 20
 NO_FAILURE = 2**63 - 1
-# The code for running out of stack memory. A program's own failures follow it.
-OUT_OF_STACK = 1
+# The codes for running out of stack, and of memory for arrays. A program's own follow them.
+OUT_OF_STACK, OUT_OF_MEMORY = 1, 2
+# A thread's memory has the context, then any heap, and its stack at the end. The start of the
+# heap is zeroed for each job.
+CONTEXT_BYTES, HEAP_HEADER_BYTES = 1 << 20, 1 << 12
 # Work is counted in ticks of a few simple instructions, and this many pass between polls.
 TICKS_PER_POLL = 1 << 17
 # No function uses more stack than this for each tick that it charges on entry.
@@ -30,6 +33,7 @@ class Job(IntEnum):
     RUN_PACKED = auto()
     # How much stack packed code may use. It leaves what is deeper to the scalar form.
     PACKED_BYTES = auto()
+    HEAP_BYTES = auto()
     # The address of the Python function that runs foreign code, and its sign that it has.
     CALLBACK = auto()
     ANSWERED = auto()
@@ -47,6 +51,8 @@ class Context(IntEnum):
     # Why the scalar form stopped, or zero if it was told to, and at which row.
     CODE = auto()
     ROW = auto()
+    HEAP = auto()
+    STACK_TOP = auto()
     STACK_FLOOR = auto()
     PACKED_FLOOR = auto()
     # Polls in this tile of packed code, or minus the polls left to a scout, or else zero.

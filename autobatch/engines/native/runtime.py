@@ -12,6 +12,8 @@ from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, listed
 from autobatch.engines.native.jit import compile_module, link
 from autobatch.engines.native.layout import (
     CODE_BITS,
+    CONTEXT_BYTES,
+    HEAP_HEADER_BYTES,
     OUT_OF_STACK,
     TICKS_PER_POLL,
     Context,
@@ -178,17 +180,22 @@ def _tiles(module: Module) -> None:
 
 
 def _work(module: Module) -> None:
-    """`memory` holds the context at its start, and the stack at its end."""
     code = module.define("work", "void", ["i64", "ptr", "ptr", "i64"])
     code.attributes += ' noinline "frame-pointer"="all"'
     thread, job, context, size = code.params
-    top = code.offset(context, "i8", size)
+    heap, top = code.offset(context, "i8", CONTEXT_BYTES), code.offset(context, "i8", size)
+    with code.when(code.test("ne", field(code, job, Job.HEAP_BYTES).get(), 0)):
+        code.call("void", "llvm.memset.p0.i64", heap, Reg("i8", "0"), word(HEAP_HEADER_BYTES), NO)
     for at, value in {
         Context.FUEL: word(TICKS_PER_POLL),
         Context.JOB: job,
         Context.THREAD: thread,
         Context.LAST_LOOK: _now(code),
-        Context.STACK_FLOOR: code.offset(context, "i8", STACK_MARGIN_BYTES),
+        Context.HEAP: heap,
+        Context.STACK_TOP: top,
+        Context.STACK_FLOOR: code.offset(
+            heap, "i8", code.op("add", field(code, job, Job.HEAP_BYTES).get(), STACK_MARGIN_BYTES)
+        ),
         Context.PACKED_FLOOR: code.offset(
             top, "i8", code.op("mul", field(code, job, Job.PACKED_BYTES).get(), -1)
         ),

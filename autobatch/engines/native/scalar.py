@@ -6,7 +6,7 @@ from itertools import chain
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, word
 from autobatch.engines.native.callbacks import call_back
 from autobatch.engines.native.lanes import Lanes, stored_type
-from autobatch.engines.native.layout import OUT_OF_STACK, Context, Job, field, spend
+from autobatch.engines.native.layout import OUT_OF_MEMORY, OUT_OF_STACK, Context, Job, field, spend
 from autobatch.engines.native.operations import SCALAR_OPERATIONS
 from autobatch.engines.native.target import Target
 from autobatch.instructions import (
@@ -30,10 +30,18 @@ from autobatch.instructions import (
 )
 from autobatch.instructions.flow import call_cycles
 from autobatch.instructions.traversal import defined_in, tail_call
+from autobatch.lowering.handles import RowKernel
 
 _NO_STACK = Failure(
     RecursionError, "the recursion needs more stack memory than the engine allows", NOWHERE, True
 )
+_NO_MEMORY = Failure(
+    MemoryError, "one member's arrays need more memory than the native engine has", NOWHERE, True
+)
+
+
+def calls_python(program: Program) -> bool:
+    return not all(isinstance(x, RowKernel) for x in program.foreign.values())
 
 
 class Unit:
@@ -49,9 +57,9 @@ class Unit:
         self.cycles = call_cycles(program)
         # A longer queue is split, which keeps a call's columns in the cache and bounds its
         # memory. Foreign code costs much for each call, so it gets longer queues.
-        self.has_foreign = bool(program.foreign)
+        self.has_foreign = calls_python(program)
         self.most_rows = 1 << 15 if self.has_foreign else 1 << 10
-        self.codes = {_NO_STACK: OUT_OF_STACK}
+        self.codes = {_NO_STACK: OUT_OF_STACK, _NO_MEMORY: OUT_OF_MEMORY}
 
     def define_rows(self, module: Module, prefix: str, function: Function) -> Code:
         params = [
@@ -124,6 +132,8 @@ def ticks(function: Function) -> int:
 def scalar_module(unit: Unit) -> Module:
     module = Module()
     for function in unit.program.functions.values():
+        if isinstance(function.foreign, RowKernel):
+            continue
         if function.foreign:
             call_back(unit.define_rows(module, "scalar", function), unit.number[function.name])
             continue

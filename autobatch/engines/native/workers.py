@@ -15,8 +15,8 @@ from autobatch.engines.native.layout import Job
 from autobatch.engines.native.runtime import runtime
 from autobatch.instructions import Array
 
-# Stacks of this size are kept for later calls. Only the pages that are used take memory.
-_USUAL_STACK_BYTES = 128 << 20
+# Memory of these sizes is kept for later calls. Only the pages that are used take memory.
+_KEPT_BYTES = (128 << 20, 896 << 20)
 _HEADER_BYTES = object.__basicsize__
 _read_word = ctypes.c_int64.from_address
 
@@ -62,7 +62,7 @@ class _Pool:
     def _reset(self) -> None:
         self._tasks: SimpleQueue[Task] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._stacks: list[_Stack] = []
+        self._stacks: dict[int, list[_Stack]] = {size: [] for size in _KEPT_BYTES}
 
     def run(self, task: Task, threads: int) -> None:
         """Work on `task` with up to `threads` threads, this one among them, until it is done."""
@@ -91,14 +91,14 @@ class _Pool:
             del task
 
     def _work(self, task: Task, function: Callable[[int, int, int], int]) -> int:
-        usual = task.stack_bytes <= _USUAL_STACK_BYTES
+        size = next((x for x in _KEPT_BYTES if task.stack_bytes <= x), task.stack_bytes)
+        kept = self._stacks.get(size, [])
         try:
-            stack = self._stacks.pop() if usual else _Stack(task.stack_bytes)
+            stack = kept.pop()
         except IndexError:
-            stack = _Stack(_USUAL_STACK_BYTES)
+            stack = _Stack(size)
         done = function(task.words.buffer_info()[0], stack.address, stack.size)
-        if usual:
-            self._stacks.append(stack)
+        kept.append(stack)
         return done
 
 
