@@ -25,6 +25,16 @@ def batch(request):
     return functools.partial(autobatch.batch, engine=request.param)
 
 
+@pytest.fixture(params=["in lanes", *available_targets(), "stackless", "masked"])
+def batch_arrays(request, monkeypatch):
+    """The decorator, for each engine and for each way in which native code keeps arrays."""
+    if request.param in available_targets():
+        monkeypatch.setenv("AUTOBATCH_TARGET", request.param)
+        monkeypatch.setattr("autobatch.engines.native.forms._LANE_ELEMENTS", -1)
+    engine = request.param if request.param in ("stackless", "masked") else "native"
+    return functools.partial(autobatch.batch, engine=engine)
+
+
 @pytest.fixture(params=[*available_targets(), "stackless", "masked"])
 def batch_everywhere(request, monkeypatch):
     """The decorator, for each engine and each form of native code."""

@@ -1,5 +1,6 @@
 """The plain Python loop, and comparisons with it."""
 
+import dataclasses
 import hashlib
 import linecache
 import warnings
@@ -29,6 +30,8 @@ def outcomes(function, *columns):
 
 
 def leaves(value):
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
     if isinstance(value, dict):
         value = list(value.values())
     return (
@@ -80,3 +83,17 @@ def assert_matches_loop(batched, *columns, ulps=0, may_refuse=lambda *member: Fa
             assert f"member {np.argmin(ok)} of" in error.__notes__[-1]
         else:
             raise AssertionError("a member failed, but the call did not raise")
+
+
+def assert_close_to_loop(batched, *columns, rtol=1e-9, same_dtypes=False):
+    """For programs on arrays, where no member fails and sums may be taken in any order."""
+    members = zip(*(x.tolist() if x.ndim == 1 else x.copy() for x in columns), strict=True)
+    with warnings.catch_warnings(action="ignore"):
+        expected = [leaves(batched.__wrapped__(*member)) for member in members]
+    before = [x.copy() for x in columns]
+    for found, wanted in zip(leaves(batched(*columns)), zip(*expected, strict=True), strict=True):
+        found, wanted = np.asarray(found), np.array(wanted)
+        assert found.shape == wanted.shape and (found.dtype == wanted.dtype or not same_dtypes)
+        tolerance = max(rtol, 1e-4 * (found.dtype == np.float32))
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance)
+    assert all(np.array_equal(a, b, equal_nan=True) for a, b in zip(columns, before, strict=True))

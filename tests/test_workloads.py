@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from benchmarks.workloads import assorted, awkward, scalar
-from tests.reference import assert_matches_loop, outcomes
+import autobatch
+from benchmarks.workloads import assorted, awkward, everyday, scalar, tensor
+from tests.reference import assert_close_to_loop, assert_matches_loop, outcomes
 
 PROGRAMS = scalar.CASES | assorted.CASES
 # These use library functions, which may differ from `math` in the last places.
@@ -28,3 +29,26 @@ def test_an_answer_past_int64_is_an_overflow_error(batch, name):
     assert outcomes(function, column)[1] >= 2**63
     with pytest.raises(OverflowError, match="member 1 "):
         batch(function)(column)
+
+
+@pytest.mark.parametrize("name", everyday.CASES)
+def test_an_everyday_program_matches_the_loop(batch_arrays, name):
+    function, make_args = everyday.CASES[name]
+    assert_close_to_loop(
+        batch_arrays(function), *make_args(np.random.default_rng(1), 21), rtol=1e-7
+    )
+
+
+@pytest.mark.parametrize("name", tensor.CASES)
+def test_a_program_on_large_arrays_matches_the_loop(batch, name):
+    function, make_args = tensor.CASES[name]
+    args = [
+        x[:, :2] if x.shape[1:] == (10, 100) else x for x in make_args(np.random.default_rng(1), 9)
+    ]
+    assert_close_to_loop(batch(function), *args, rtol=1e-7)
+
+
+def test_a_size_that_depends_on_the_data_is_refused_at_its_line():
+    function, make_args = everyday.RAGGED["edit_distance"]
+    with pytest.raises(autobatch.UnsupportedError, match=r"(?s)a\[:len_a\].*per_example"):
+        autobatch.batch(function)(*make_args(np.random.default_rng(1), 3))

@@ -190,6 +190,6 @@ OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
 # TensorFlow's functions that users call and that have a primop, with NumPy's name for each.
 FUNCTIONS = {
     **{getattr(tf.math, name): name for name in f"{_SAME_NAME} sqrt floor ceil negative".split()},
-    **{getattr(tf.math, name): name for name in ("add", "subtract", "multiply", "divide")},
+    **{getattr(tf.math, name): name for name in ("add", "subtract", "multiply", "divide", "lbeta")},
     tf.math.abs: "absolute",
 }

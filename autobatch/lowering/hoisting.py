@@ -17,6 +17,7 @@ from autobatch.instructions import (
 )
 from autobatch.instructions.flow import with_functions
 from autobatch.instructions.traversal import nodes, reads, rename
+from autobatch.primops import core
 
 
 @dataclass
@@ -37,8 +38,11 @@ class Hoisted:
                     known[slot] = step.array
         return [known[slot] for slot in self.steps]
 
-    def hoist(self, program: Program) -> Program:
-        """Afterwards no instruction has only shared operands, and none has a constant array."""
+    def hoist(self, program: Program, everything: bool = True) -> Program:
+        """Afterwards no instruction has only shared operands, and none has a constant array.
+
+        Short of `everything`, just the work that makes or reduces an array is taken out.
+        """
         before = len(self.steps)
         slots: dict[object, Shared] = {}
 
@@ -58,10 +62,10 @@ class Hoisted:
                 constants = (
                     x for node in nodes(block) for x in reads(node) if isinstance(x, Const)
                 )
-                names |= {x: shared(x) for x in constants if x.type.shape}
+                names |= {x: shared(x) for x in constants if x.type.shape and everything}
                 body = []
                 for x in (rename(instruction, names) for instruction in block.body):
-                    if isinstance(x, Apply) and all(isinstance(a, Const | Shared) for a in x.args):
+                    if isinstance(x, Apply) and _is_shared(x) and (everything or _is_bulky(x)):
                         names[x.result] = shared(x)
                     else:
                         body.append(x)
@@ -72,3 +76,11 @@ class Hoisted:
 
         program = with_functions(program, map(without, program.functions.values()))
         return replace(program, shared=(*program.shared, *list(self.steps)[before:]))
+
+
+def _is_shared(x: Apply) -> bool:
+    return x.op.evaluate is not None and all(isinstance(arg, Const | Shared) for arg in x.args)
+
+
+def _is_bulky(x: Apply) -> bool:
+    return bool(x.result.type.shape) or x.op in (core.reduce, core.contract)

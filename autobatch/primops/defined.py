@@ -7,6 +7,7 @@ import numpy as np
 from autobatch.instructions import BOOL, FLOAT, DType, PrimOp, limits
 from autobatch.primops import core
 from autobatch.primops.families import ELEMENTWISE, alike, converted
+from autobatch.primops.library import LIBRARY
 from autobatch.primops.terms import Term, definition
 
 
@@ -118,6 +119,12 @@ def minimum(a: Term, b: Term) -> Term:
 @_defined(alike("iuf", 2), cost=3)
 def maximum(a: Term, b: Term) -> Term:
     return ((a >= b) | a.is_nan()).select(a, b)
+
+
+def log_beta(x: Term) -> Term:
+    """The logarithm of the multivariate beta function, over the last axis."""
+    each, total = x.apply(LIBRARY["lgamma"]), x.apply(core.reduce, attrs=("add", (-1,)))
+    return each.apply(core.reduce, attrs=("add", (-1,))) - total.apply(LIBRARY["lgamma"])
 
 
 def _float_divmod(a: Term, b: Term) -> tuple[Term, Term]:

@@ -20,7 +20,7 @@ from autobatch.instructions import (
     UnsupportedError,
     Var,
 )
-from autobatch.primops import LIBRARY, core
+from autobatch.primops import LIBRARY, core, defined
 from autobatch.tracing import arithmetic
 from autobatch.tracing.arithmetic import known_type, natural
 from autobatch.tracing.frame import Frame
@@ -58,6 +58,8 @@ def call_elementwise(frame: Frame, name: str, args: Sequence[Value]) -> Value | 
         dtype = arithmetic.Pair(frame, *args).dtype
         left, right = (Number(convert(frame.builder, x, dtype).operand, FALSE) for x in args)
         return arithmetic.binary(frame, _OPERATORS[name], left, right)
+    if name == "lbeta" and len(args) == 1 and (x := natural(frame, args[0])).shape[-1:] > (0,):
+        return Number(defined.log_beta(x.cast(np.float64)).cast(x.dtype).operand, FALSE)
     if name not in _OF_FLOATS or len(args) != 1:
         return None
     x = natural(frame, args[0])

@@ -219,6 +219,14 @@ def xlogy(x: Any, y: Any) -> Any:
     return np.where((x == 0) & ~np.isnan(y), 0, x * np.log(y))
 
 
+def xlog1py(x: Any, y: Any) -> Any:
+    return np.where((x == 0) & ~np.isnan(y), 0, x * np.log1p(y))
+
+
+def log_expit(x: Any) -> Any:
+    return np.minimum(x, 0) - np.log1p(np.exp(-np.abs(x)))
+
+
 def fmin(a: Any, b: Any) -> Any:
     return np.where((a <= b) | np.isnan(b), a, b)
 
@@ -241,7 +249,10 @@ def heaviside(x: Any, at_zero: Any) -> Any:
 
 # By name, since SciPy is not imported. The operands arrive in NumPy's own choice of dtype.
 UFUNCS: dict[str, Any] = {
-    **{f.__name__: f for f in (expit, fmax, fmin, heaviside, hypot, logaddexp, xlogy)},
+    **{
+        f.__name__: f
+        for f in (expit, fmax, fmin, heaviside, hypot, log_expit, logaddexp, xlog1py, xlogy)
+    },
     **{"deg2rad": deg2rad, "radians": deg2rad, "rad2deg": rad2deg, "degrees": rad2deg},
 }
 _OF_NUMPY = (

@@ -1,5 +1,6 @@
 """NumPy's elementwise functions, in the dtypes that NumPy itself chooses."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -65,6 +66,9 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "sign": lambda x: (x > 0).select(x.like(1), (x < 0).select(-x.like(1), x + 0)),
     "signbit": lambda x: x.like(1).apply(core.copysign, x) < 0,
     "square": lambda x: x * x,
+    "ndtr": lambda x: (
+        (x.cast(np.float64) * -math.sqrt(0.5)).apply(LIBRARY["erfc"]).cast(x.dtype) / 2
+    ),
 }
 
 

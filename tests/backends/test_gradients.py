@@ -110,3 +110,14 @@ def test_a_gradient_through_code_outside_tensorflow_is_a_clear_error(mark):
     x, sine = tf.constant([1.5, 2.0], tf.float64), mark(lambda x: np.sin(x))
     with pytest.raises(LookupError, match="not TensorFlow code"):
         gradients(lambda: autobatch.batch(lambda x: x + sine(x))(x), x)
+
+
+def test_a_gradient_that_would_be_dropped_is_a_clear_error():
+    scale, x = tf.Variable(2.0, dtype=tf.float64), tf.constant([1.5, 2.0], tf.float64)
+    steep = tf.custom_gradient(lambda x: (tf.identity(x), lambda upstream: upstream * 7))
+    with pytest.raises(autobatch.UnsupportedError, match="custom gradient"):
+        gradients(lambda: autobatch.batch(lambda x: steep(x))(x), x)
+    declared = autobatch.primitive(lambda x: x * scale, returns=autobatch.TensorType(float))
+    for hidden in (declared, autobatch.per_example(lambda x: x * scale)):
+        with pytest.raises(TypeError, match="gradient would be lost"):
+            gradients(lambda: autobatch.batch(lambda x: hidden(x))(np.ones(2)), scale)  # noqa: B023

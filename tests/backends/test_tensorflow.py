@@ -8,8 +8,8 @@ import tensorflow as tf
 import autobatch
 from autobatch import TensorFlowBackend, UnsupportedError
 from autobatch.engines import NativeEngine
-from benchmarks.workloads import awkward, scalar
-from tests.reference import assert_matches_loop, outcomes
+from benchmarks.workloads import awkward, everyday, scalar, tensor
+from tests.reference import assert_close_to_loop, assert_matches_loop, outcomes
 
 Pair = namedtuple("Pair", "first second")
 
@@ -220,3 +220,38 @@ def test_a_primitive_sees_only_rows_that_reached_it(run):
 
     assert run(guarded, [-1.0, 4.0, 0.0, 9.0]).tolist() == [0, 4, 0, 6]
     assert run(guarded, [-1.0]).tolist() == [0]
+
+
+@pytest.mark.parametrize("name", everyday.CASES | tensor.CASES)
+def test_a_program_on_arrays_and_objects_matches_the_loop(batch_on_tensorflow, name):
+    function, make_args = (everyday.CASES | tensor.CASES)[name]
+    args = [
+        x[:, :1] if x.shape[1:] == (10, 100) else x for x in make_args(np.random.default_rng(1), 3)
+    ]
+    assert_close_to_loop(batch_on_tensorflow(function), *args, rtol=1e-6)
+
+
+def test_log_beta_is_taken_over_the_last_axis(batch):
+    x = np.random.default_rng(0).uniform(0.5, 9, (4, 2, 3))
+    np.testing.assert_allclose(batch(lambda x: tf.math.lbeta(x))(x), tf.math.lbeta(x))
+
+
+def test_a_squeeze_keeps_the_batch_axis_of_one_member(batch_on_tensorflow):
+    assert batch_on_tensorflow(lambda x: tf.norm(x))(
+        tf.constant([[3.0, 4.0]])
+    ).numpy().tolist() == [5]
+
+
+def test_a_changed_layer_takes_effect_at_the_next_call():
+    layer = keras.layers.Activation("relu")
+    function, x = autobatch.batch(lambda x: layer(x)), tf.constant([[-1.0]])
+    assert function(x).numpy().tolist() == [[0]]
+    layer.activation = keras.activations.linear
+    assert function(x).numpy().tolist() == [[-1]]
+
+
+def test_shared_work_that_can_raise_runs_only_where_it_is_reached(run):
+    def guarded(x):
+        return tf.linalg.inv(np.zeros((2, 2)))[0, 0] if x > 10 else x
+
+    assert run(guarded, [1.0, 2.0]).tolist() == [1, 2]

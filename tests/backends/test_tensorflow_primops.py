@@ -6,7 +6,8 @@ import pytest
 from autobatch import NumpyBackend, TensorFlowBackend
 from autobatch.engines import MaskedEngine
 from tests.primops.test_records import DTYPES, every_primop, samples
-from tests.reference import assert_matches_loop
+from tests.reference import assert_close_to_loop, assert_matches_loop
+from tests.tracing import test_numpy
 from tests.tracing.test_operators import CLOSE, EXACT, case
 
 
@@ -48,3 +49,9 @@ def test_a_library_function_is_close_and_has_pythons_errors(batch_on_tensorflow,
         *normal(function, *columns),
         ulps=2000 if "gamma" in name or batch_on_tensorflow.keywords["backend"].jit_compile else 8,
     )
+
+
+@pytest.mark.parametrize("name", test_numpy.EXPRESSIONS)
+def test_numpys_functions_run_on_tensorflow(batch_on_tensorflow, name):
+    function, *columns = test_numpy.case(test_numpy.EXPRESSIONS[name])
+    assert_close_to_loop(batch_on_tensorflow(function), *columns, same_dtypes=True)

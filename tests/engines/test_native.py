@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import autobatch
-from benchmarks.workloads import assorted, awkward, scalar
+from benchmarks.workloads import assorted, awkward, scalar, tensor
 
 
 @pytest.mark.parametrize("name", ["kepler", "simpson", "regimes", "queens"])
@@ -92,3 +92,24 @@ def test_an_unknown_target_is_refused(monkeypatch):
     monkeypatch.setenv("AUTOBATCH_TARGET", "abacus")
     with pytest.raises(ValueError, match="portable"):
         autobatch.batch(scalar.gcd)([1], [2])
+
+
+def test_a_result_on_large_arrays_does_not_depend_on_the_batch(target):
+    function, make_args = tensor.CASES["nuts_gaussian"]
+    batched, args = autobatch.batch(function), make_args(np.random.default_rng(0), 70)
+    assert batched(*(x[:3] for x in args))[0].tobytes() == batched(*args)[0][:3].tobytes()
+
+
+def test_large_arrays_are_collected_and_running_out_of_memory_is_an_error():
+    def churn(x, turns):
+        for _ in range(turns):
+            x = x[::-1] + 1
+        return x[0]
+
+    def hoard(x, depth):
+        return x[0] if depth == 0 else hoard(y := x + 1, depth - 1) + y[depth]
+
+    x = np.zeros((3, 20_000))
+    assert autobatch.batch(churn)(x, [10_000, 0, 7]).tolist() == [10_000, 0, 7]
+    result, status = autobatch.batch(hoard, errors="status")(x, [3, 9000, 100])
+    assert result[[0, 2]].tolist() == [9, 5150] and isinstance(status.error(1), MemoryError)

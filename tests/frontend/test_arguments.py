@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -129,3 +130,26 @@ def test_a_program_is_compiled_once_for_each_signature(monkeypatch):
     assert len(traces) == 1
     function(np.array([1, 2], np.int32), 3)
     assert len(traces) == 2
+
+
+@dataclass(frozen=True)
+class Particle:
+    position: object
+    state: object
+
+
+def test_a_dataclass_is_a_structure(batch):
+    moved = batch(lambda p, step: Particle(p.position + step, p.state))(
+        Particle([1.0, 2.0], "on"), 0.5
+    )
+    assert type(moved) is Particle and moved.position.tolist() == [1.5, 2.5] and moved.state == "on"
+
+
+def test_batchify_and_unbatchify_are_inverses():
+    examples = [Particle([n, n + 1.0], {"id": n, "phase": (n * 1j,)}) for n in range(3)]
+    batch = autobatch.batchify(examples)
+    assert batch.position.shape == (3, 2) and batch.state["phase"][0].tolist() == [0, 1j, 2j]
+    last = autobatch.unbatchify(batch)[-1]
+    assert last.position.tolist() == [2, 3] and last.state == examples[-1].state
+    with pytest.raises(ValueError, match="one length"):
+        autobatch.unbatchify((np.ones(2), np.ones(3)))

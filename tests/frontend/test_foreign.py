@@ -121,3 +121,24 @@ def test_per_example_runs_once_for_each_member_that_reaches_it(batch):
     assert function([5, 0, 8])[0].tolist() == [3, 0, 4]
     assert seen == [5, 8] and type(seen[0]) is int
     assert_matches_loop(function, range(9))
+
+
+def test_a_primitive_that_pools_the_members_is_refused():
+    pooled = primitive(lambda x: np.linalg.norm(x))
+    with pytest.raises(UnsupportedError, match="its own row"):
+        autobatch.batch(lambda x: pooled(x))(np.ones((2, 2)))
+
+
+def test_per_example_gets_pythons_numbers_as_they_are(batch):
+    second = per_example(lambda row, x: x)
+    assert batch(lambda row, x: second(row, x))(np.ones((1, 2), np.float32), [1e300]) == 1e300
+
+
+def test_print_runs_for_the_members_that_reach_it(batch, capsys):
+    def report(x):
+        if x > 1:
+            print(f"{x:.1f} is over {1!r}", x * 2, sep="|")
+        return x
+
+    batch(report)([0.5, 1.25, 3.0])
+    assert capsys.readouterr().out == "1.2 is over 1|2.5\n3.0 is over 1|6.0\n"

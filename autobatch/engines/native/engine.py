@@ -72,8 +72,9 @@ class NativeEngine:
             callback = Callback(list(forms.program.functions.values()), slots)
             packed_bytes = _MOST_STACK_BYTES // 4
         types, delivered = self._program.main.result_types, []
-        if forms.has_handles:
+        if forms.hoisted.steps:
             shared = [*shared, *forms.hoisted.values(self._program.shared, shared)]
+        if forms.has_handles:
             delivered = [np.empty((size, *x.sizes), x.dtype) for x in types if x.shape]
             inputs = [x if x.ndim == 1 else _addresses(x) for x in (*batched, *delivered)]
         else:

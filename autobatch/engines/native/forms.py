@@ -40,7 +40,9 @@ class Forms:
 
     def __init__(self, program: Program) -> None:
         self.target = current_target()
-        self.hoisted, self.has_handles = Hoisted(), needs_handles(program)
+        self.hoisted = Hoisted()
+        program = self.hoisted.hoist(program, everything=False)
+        self.has_handles = needs_handles(program)
         passes: list[Pass]
         if self.has_handles:
             passes = [*common_passes(OPERATIONS), partial(use_handles, hoisted=self.hoisted)]
