@@ -1,5 +1,6 @@
 """The examples run, and so does the code in the manual, with the output that it shows."""
 
+import collections
 import contextlib
 import io
 import re
@@ -7,8 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.special
 
+from autobatch.primops import PRIMOPS
+from autobatch.tracing import builtin_functions, numpy_functions, numpy_prelude, ufuncs
 from tests.reference import define
 
 ROOT = Path(__file__).parent.parent
@@ -36,3 +41,28 @@ def test_an_example_runs(name, expected):
     script = f"import runpy; runpy.run_path('examples/{name}.py', run_name='__main__')"
     run = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert expected in run.stdout and run.returncode == 0, run.stderr
+
+
+def function_table():
+    rows = collections.defaultdict(set)
+    for function in (*builtin_functions.KNOWN, *numpy_functions.RULES, *numpy_prelude.FUNCTIONS):
+        rows[f"`{function.__module__.lstrip('_')}`"].add(function.__name__)
+    for name in ufuncs.NAMES:
+        for module in (np, scipy.special):
+            if isinstance(getattr(module, name, None), np.ufunc):
+                rows[f"`{module.__name__}`"].add(name)
+                break
+    for op in PRIMOPS.values():
+        rows[f"Primops: {op.family.name}"].add(op.name)
+    lines = [
+        f"| {key} | {', '.join(sorted(names))} |\n"
+        for key, names in sorted(rows.items(), key=lambda x: (x[0][0] != "`", x[0]))
+    ]
+    return "".join(["| From | Names |\n| --- | --- |\n", *lines])
+
+
+def test_the_table_of_functions_is_current():
+    shown = re.search(
+        r"<!-- functions -->\n(.*)<!-- end -->", (ROOT / "docs/python.md").read_text(), re.DOTALL
+    )
+    assert shown[1] == function_table(), f"Replace it with:\n{function_table()}"

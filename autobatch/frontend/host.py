@@ -29,6 +29,7 @@ class FrontendHost(Host):
         self._calls: dict[Hashable, ForeignCall] = {}
 
     def _meet(self, backend: Backend | None) -> None:
+        self.uses_framework |= backend not in (None, NUMPY)
         if backend and self.backend == NUMPY:
             self.backend = backend
 
@@ -90,7 +91,7 @@ class FrontendHost(Host):
                 )
             else:
                 call.result = examined_type(call) if kind is VectorizedCall else sampled_type(call)
-            self._meet(call.backend)
+            self.backend = call.backend
             self._calls[key] = call
         return self._calls[key], self._calls[key].result
 

@@ -180,7 +180,7 @@ class _Grouper:
                 replace(
                     b,
                     body=tuple(
-                        _sized(x) if isinstance(x, Apply) else x
+                        _sized(x) if isinstance(x, Apply) and _needs_kernel(x) else x
                         for x in b.body
                         if same.keys().isdisjoint(writes(x))
                     ),

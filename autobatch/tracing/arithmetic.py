@@ -38,7 +38,7 @@ from autobatch.type_inference import NumberType, Static, promote
 Operator = Callable[..., Any]
 # Constants may outgrow int64 on the way to a smaller one, but not without bound.
 _LARGEST_CONSTANT_BITS = 1 << 16
-_COMPLEX = "a negative number to a fractional power is complex; use abs() or math.cbrt()"
+_COMPLEX = "a negative number to a fractional power is complex; write complex(a) ** b"
 
 
 def is_plain(value: Value) -> bool:

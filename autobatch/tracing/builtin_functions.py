@@ -219,6 +219,7 @@ _IN_PRELUDE: dict[Any, Any] = {
     math.fsum: prelude.fsum,
     math.prod: prelude.product,
 }
+KNOWN = {*_RULES, *_IN_PRELUDE}
 # These give one number, and soon, so Python itself can compute them on constants.
 _FOLDED = {*math_module.RULES, abs, bool, float, int, max, min, round} - {
     math.comb,
@@ -237,7 +238,7 @@ def is_prelude(function: Any) -> bool:
 def is_builtin(function: Any) -> bool:
     """Whether the tracer itself knows what `function` does: a rule here, or the prelude."""
     if inspect.isbuiltin(function) or isinstance(function, type):
-        return function in _RULES or function in _IN_PRELUDE or is_plain_named_tuple(function)
+        return function in KNOWN or is_plain_named_tuple(function)
     return is_prelude(function)
 
 

@@ -110,11 +110,7 @@ class Frame:
                 if value.kind is list or isinstance(value.kind, Keys)
                 else value
             )
-        mutable = (
-            isinstance(value, Number)
-            and value.operand.type.shape
-            and not self.session.host.has_tensors
-        )
+        mutable = isinstance(value, Number) and value.operand.type.shape
         return self.allocate(value) if mutable else value
 
     def borrowed(self, part: Value) -> Value:

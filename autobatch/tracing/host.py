@@ -11,8 +11,11 @@ from autobatch.type_inference import Type
 class Host:
     """The answers where there is only plain Python and NumPy."""
 
-    # Whether the arrays are a framework's tensors, which `+=` rebinds and never changes.
+    # Whether the arguments are a framework's tensors, of which even a scalar has a dtype.
     has_tensors = False
+    # Whether the code so far has used a framework. There `+=` makes a new tensor, as it does not
+    # for NumPy's arrays.
+    uses_framework = False
     # Functions that these names stand for, whatever they are bound to.
     named: Mapping[str, Any] = {}
 

@@ -18,7 +18,6 @@ from autobatch.tracing.arrays import (
     rearranged,
     spread,
 )
-from autobatch.tracing.foreign_calls import call_foreign
 from autobatch.tracing.frame import Frame, numpy_value
 from autobatch.tracing.math_module import Rule
 from autobatch.tracing.objects import RANDOM
@@ -195,13 +194,7 @@ def call_numpy(
             raise UnsupportedError(
                 f"{name}() takes only its {function.nin} operands here", "Assign its result."
             )
-        if (found := ufuncs.call_ufunc(frame, function, args)) is not None:
-            return found
-        operands = [as_array(frame, x) for x in args]
-        shape = ufuncs.check_shapes(frame, *operands)
-        return call_foreign(
-            frame, function, [numpy_value(spread(x, shape)) for x in operands], {}, declare
-        )
+        return ufuncs.call_ufunc(frame, function, args, declare)
     if function in numpy_prelude.FUNCTIONS:
         return frame.call(numpy_prelude.FUNCTIONS[function], *args, **kwargs)
     if function not in RULES:

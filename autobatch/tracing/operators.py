@@ -90,7 +90,7 @@ def in_place(frame: Frame, function: Any, left: Value, right: Value) -> Value:
         return left
     result = binary(frame, function, left, right)
     old, new = number_type_of(held), number_type_of(result)
-    if not (old and new and old.tensor.shape) or frame.session.host.has_tensors:
+    if not (old and new and old.tensor.shape) or frame.session.host.uses_framework:
         return result
     if not np.can_cast(new.tensor.dtype, old.tensor.dtype, "same_kind"):
         frame.fail(

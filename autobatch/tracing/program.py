@@ -106,10 +106,11 @@ def trace(
         callee, location, built = Static(function.main), NOWHERE, function.functions
     else:
         callee, location, built = Static(function), definition_of(function.__code__), {}
+    host = host or Host()
     inputs = sorted(params, key=params.__getitem__)
 
     def attempt(writes: bool) -> Traced:
-        specialiser = Specialiser(ENTRY, host or Host(), built, writes)
+        specialiser = Specialiser(ENTRY, host, built, writes)
         frame = Frame(specialiser, inputs, location)
         try:
             given = (
@@ -133,7 +134,8 @@ def trace(
         try:
             return attempt(writes=False)
         except WriteFound:
-            return attempt(writes=True)
+            before, traced = host.uses_framework, attempt(writes=True)
+            return traced if host.uses_framework == before else attempt(writes=True)
 
 
 def _made(frame: Frame, value: Value) -> Value:

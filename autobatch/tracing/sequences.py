@@ -285,10 +285,6 @@ def set_item(frame: Frame, container: Value, index: Value, value: Value) -> None
         return
     held = frame.peek(container)
     if array_shape(held):
-        if frame.session.host.has_tensors:
-            raise UnsupportedError(
-                "a tensor cannot be written to", "Make a new one, as with tf.where."
-            )
         return set_array_item(frame, container, index, value)
     if _plain_kind(held) is tuple or number_type_of(held):
         frame.fail(TypeError, f"{name_of(held)} does not support item assignment")

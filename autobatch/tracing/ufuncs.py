@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import UnsupportedError, is_supported
+from autobatch.instructions import Function, UnsupportedError, is_supported
 from autobatch.primops import LIBRARY, Term, core, defined
 from autobatch.tracing import arithmetic, numpy_prelude
-from autobatch.tracing.arrays import as_array, converted
+from autobatch.tracing.arrays import as_array, converted, spread
+from autobatch.tracing.foreign_calls import call_foreign
 from autobatch.tracing.frame import Frame, numpy_value
 from autobatch.tracing.values import Value, number_type_of
 from autobatch.type_inference import NumberType, promote
@@ -70,6 +71,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
         (x.cast(np.float64) * -math.sqrt(0.5)).apply(LIBRARY["erfc"]).cast(x.dtype) / 2
     ),
 }
+NAMES = {*_OPERATORS, *_UNARY, *_COMPARISONS, *_LIBRARY, *_FORMULAS, *numpy_prelude.UFUNCS}
 
 
 def _operand(frame: Frame, value: Value) -> tuple[Value, NumberType]:
@@ -94,8 +96,10 @@ def check_shapes(frame: Frame, *terms: Term) -> tuple[int, ...]:
         frame.fail(ValueError, str(error))
 
 
-def call_ufunc(frame: Frame, ufunc: np.ufunc, args: Sequence[Value]) -> Value | None:
-    """`None` for one that has no primops."""
+def call_ufunc(
+    frame: Frame, ufunc: np.ufunc, args: Sequence[Value], declare: Callable[[Function], str]
+) -> Value:
+    """One that has no primops is called as foreign code."""
     name = ufunc.__name__
     values, types = zip(*(_operand(frame, x) for x in args), strict=True)
     if name in _COMPARISONS:
@@ -104,8 +108,6 @@ def call_ufunc(frame: Frame, ufunc: np.ufunc, args: Sequence[Value]) -> Value | 
                 frame, arithmetic.compare(frame, getattr(operator, _COMPARISONS[name]), *values)
             )
         )
-    if not any(name in x for x in (_OPERATORS, _UNARY, _LIBRARY, _FORMULAS, numpy_prelude.UFUNCS)):
-        return None
     given = [
         {"i": int, "f": float}.get(x.tensor.dtype.kind, x.tensor.dtype)
         if x.weak
@@ -113,15 +115,16 @@ def call_ufunc(frame: Frame, ufunc: np.ufunc, args: Sequence[Value]) -> Value | 
         for x in types
     ]
     try:
-        *dtypes, result = ufunc.resolve_dtypes((*given, None))
+        resolved = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout))
     except TypeError as error:
         frame.fail(TypeError, str(error))
-    if not all(map(is_supported, (*dtypes, result))):
+    dtypes, result = resolved[: ufunc.nin], resolved[-1]
+    if not all(map(is_supported, resolved)):
         raise UnsupportedError(
             f"{name}() would compute in {result}", "Convert its operand to float first."
         )
     terms = [converted(frame, x, dtype) for x, dtype in zip(values, dtypes, strict=True)]
-    check_shapes(frame, *terms)
+    shape = check_shapes(frame, *terms)
     operands = [numpy_value(x) for x in terms]
     if name in _OPERATORS:
         return arithmetic.binary(frame, getattr(operator, _OPERATORS[name]), *operands)
@@ -132,6 +135,10 @@ def call_ufunc(frame: Frame, ufunc: np.ufunc, args: Sequence[Value]) -> Value | 
         return numpy_value(first.apply(LIBRARY[_LIBRARY[name]], *others).cast(result))
     if name in _FORMULAS:
         return numpy_value(_FORMULAS[name](*terms))
+    if name not in NAMES:
+        return call_foreign(
+            frame, ufunc, [numpy_value(spread(x, shape)) for x in terms], {}, declare
+        )
     return numpy_value(
         as_array(frame, frame.call(numpy_prelude.UFUNCS[name], *operands)).cast(result)
     )

@@ -255,3 +255,12 @@ def test_shared_work_that_can_raise_runs_only_where_it_is_reached(run):
         return tf.linalg.inv(np.zeros((2, 2)))[0, 0] if x > 10 else x
 
     assert run(guarded, [1.0, 2.0]).tolist() == [1, 2]
+
+
+def test_in_tensorflow_code_an_augmented_assignment_makes_a_new_tensor():
+    def shift(x):
+        before = x
+        x += 1
+        return tf.abs(x - before)
+
+    assert autobatch.batch(shift)(tf.zeros((1, 2))).numpy().tolist() == [[1, 1]]
