@@ -8,7 +8,7 @@ import numpy as np
 
 from autobatch.instructions import Const, UnsupportedError
 from autobatch.primops import Term
-from autobatch.tracing import arithmetic, complex_prelude, prelude
+from autobatch.tracing import arithmetic, comparisons, complex_prelude, prelude
 from autobatch.tracing.arithmetic import Operator
 from autobatch.tracing.arrays import as_array, set_array_item
 from autobatch.tracing.frame import Frame, number, numpy_value
@@ -121,7 +121,7 @@ def unary(frame: Frame, function: Operator, value: Value) -> Value:
 def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Value:
     sides = _operands(frame, left, right)
     if all(map(number_type_of, sides)):
-        return arithmetic.compare(frame, function, *sides)
+        return comparisons.compare(frame, function, *sides)
     kinds = [x.kind if isinstance(x, Structure) else None for x in sides]
     first, second = (x.items if isinstance(x, Structure) else () for x in sides)
     generated = (

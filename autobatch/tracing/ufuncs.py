@@ -9,7 +9,7 @@ import numpy as np
 
 from autobatch.instructions import Function, UnsupportedError, is_supported
 from autobatch.primops import LIBRARY, Term, core, defined
-from autobatch.tracing import arithmetic, numpy_prelude
+from autobatch.tracing import arithmetic, comparisons, numpy_prelude
 from autobatch.tracing.arrays import as_array, converted, spread
 from autobatch.tracing.foreign_calls import call_foreign
 from autobatch.tracing.frame import Frame, numpy_value
@@ -105,7 +105,7 @@ def call_ufunc(
     if name in _COMPARISONS:
         return numpy_value(
             arithmetic.natural(
-                frame, arithmetic.compare(frame, getattr(operator, _COMPARISONS[name]), *values)
+                frame, comparisons.compare(frame, getattr(operator, _COMPARISONS[name]), *values)
             )
         )
     given = [
