@@ -9,7 +9,6 @@ from autobatch.lowering import (
     common_passes,
     run_passes,
 )
-from autobatch.lowering.accumulation import split_sum
 from autobatch.lowering.predication import predicate
 from autobatch.lowering.scheduling import segments, varying_values
 from autobatch.tracing import Input, trace
@@ -93,19 +92,3 @@ def test_a_loop_counter_is_the_same_for_all_rows():
         "n": True,
         "steps": False,
     }
-
-
-def test_a_loop_that_only_sums_its_calls_becomes_two_calls():
-    def kernel(update):
-        source = f"def f(n):\n total = 1\n for k in range(n): total = {update}\n return total"
-        program = lowered(define(source)["f"], *PACKING_PASSES)
-        return split_sum(predicate(list(program.functions.values())[-1]))
-
-    assert [len(x.sites) for x in segments(kernel("total + f(k)"))] == [2, 0]
-    for update in (
-        "2 * total + f(k)",
-        "f(k) - total",
-        "total + f(k % total)",
-        "total + f(k) + 1 // total",
-    ):
-        assert kernel(update).next_args

@@ -16,7 +16,6 @@ from autobatch.engines.native.scalar import Unit, scalar_module, ticks
 from autobatch.engines.native.target import current_target
 from autobatch.instructions import FALSE, Program
 from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
-from autobatch.lowering.accumulation import split_sum
 from autobatch.lowering.handles import use_handles
 from autobatch.lowering.hoisting import Hoisted
 from autobatch.lowering.pipeline import Pass
@@ -51,9 +50,7 @@ class Forms:
             passes = [scalarise, *common_passes(SCALAR_OPERATIONS)]
         self.program = program = run_passes(program, [*passes, *PACKING_PASSES])
         expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
-        self._kernels = {
-            name: split_sum(predicate(f, expanded)) for name, f in program.functions.items()
-        }
+        self._kernels = {name: predicate(f, expanded) for name, f in program.functions.items()}
         columns = [
             x
             for f in program.functions.values()
