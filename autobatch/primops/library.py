@@ -24,7 +24,10 @@ def _function(name: str, ufunc: Any = None, exact: Callable[..., float] | None =
         except (ValueError, OverflowError) as error:
             if ufunc:
                 return float(ufunc(*args))
-            return math.inf if isinstance(error, OverflowError) else math.nan
+            if name == "lgamma":
+                return math.inf
+            is_infinite = isinstance(error, OverflowError) or args[0] == 0
+            return math.copysign(math.inf, args[0]) if is_infinite else math.nan
 
     each = np.frompyfunc(one, arity, 1)
 

@@ -107,14 +107,26 @@ def spread(x: Term, shape: tuple[int, ...]) -> Term:
 def rearranged(frame: Frame, array: Value, change: Callable[[Array], Array]) -> Value:
     """What a NumPy function that only moves elements gives. It is a view if NumPy's would be."""
     x = as_array(frame, array)
-    if (ref := ref_of(array)) and array_shape(frame.peek(array)):
-        base = _layout(frame, ref)
-        if np.may_share_memory(moved := change(base), base) and moved.shape:
+    places = _noted(frame, change(base := numbered(x.shape)))
+    if (ref := ref_of(array)) and x.shape:
+        if frame.session.has_other_orders and np.may_share_memory(places, base):
+            other = np.asfortranarray(base)
+            if not np.may_share_memory(change(other), other):
+                # Whether this is a view depends on the order of memory, which is not followed.
+                return frame.borrowed(numpy_value(picked(x, places)), ref.cell)
+        layout = _layout(frame, ref)
+        if np.may_share_memory(moved := change(layout), layout):
             assert isinstance(array, Structure)
-            return _view(frame, array, base, moved, None)
-    places = change(base := numbered(x.shape))
+            return _view(frame, array, layout, moved, None)
     copy = numpy_value(picked(x, np.asarray(places)))
     return frame.borrowed(copy) if window_of(array) and np.may_share_memory(places, base) else copy
+
+
+def _noted(frame: Frame, places: Array) -> Array:
+    """Tells the session if the axes of `places` are out of their order in memory."""
+    steps = [abs(x) for x, size in zip(places.strides, places.shape, strict=True) if x and size > 1]
+    frame.session.has_other_orders |= steps != sorted(steps, reverse=True)
+    return places
 
 
 def _layout(frame: Frame, ref: Ref) -> Array:
@@ -124,7 +136,10 @@ def _layout(frame: Frame, ref: Ref) -> Array:
     places = ref.places()
     low, high = (int(places.min(initial=0)), int(places.max(initial=0)))
     return np.lib.stride_tricks.as_strided(
-        np.arange(low, high + 1)[-low:], ref.shape, [8 * x for x in ref.strides]
+        np.arange(low, high + 1)[-low:],
+        ref.shape,
+        [8 * x for x in ref.strides],
+        writeable=ref.writable,
     )
 
 
@@ -138,7 +153,7 @@ def _view(
         for x, size in zip(moved.strides, moved.shape, strict=True)
     )
     start = number(offset) if offset.constant is None else Static(offset.constant)
-    return Structure(Ref(array.kind.cell, moved.shape, strides), (start,))
+    return Structure(Ref(array.kind.cell, moved.shape, strides, moved.flags.writeable), (start,))
 
 
 class _Index:
@@ -238,7 +253,8 @@ def array_item(frame: Frame, array: Value, key: Value) -> Value:
         chosen = position(frame, index.parts[0], shape[0])
         return numpy_value(natural(frame, held).apply(core.take, chosen, attrs=(1,)))
     x, layout = natural(frame, held), numbered(shape)
-    places, shift = np.asarray(layout[tuple(index.known)]), index.shift(_strides(layout))
+    places = _noted(frame, np.asarray(layout[tuple(index.known)]))
+    shift = index.shift(_strides(layout))
     if shift is None or not places.size:
         part = numpy_value(picked(x, places))
     else:
@@ -268,6 +284,8 @@ def _rows(frame: Frame, array: Value, indices: list[Value]) -> Value:
 def set_array_item(frame: Frame, array: Value, key: Value, value: Value) -> None:
     ref = frame.cell_of(array)
     assert isinstance(array, Structure)
+    if not ref.writable:
+        frame.fail(ValueError, "assignment destination is read-only")
     whole = natural(frame, frame.peek(Structure(Ref(ref.cell), ())))
     new, layout = as_array(frame, value, whole.dtype), _layout(frame, ref)
     mask = number_type_of(frame.peek(key))

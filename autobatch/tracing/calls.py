@@ -35,6 +35,8 @@ class Dispatcher:
     host: Host
     captures: Captures
     writes: bool
+    has_other_orders: bool
+    has_arrays_of_no_axes: bool
     loop_types: dict[Hashable, dict[str, Inferred]]
 
     def enter(self, frame: Frame, function: FunctionType | Function, args: Keywords) -> Value:

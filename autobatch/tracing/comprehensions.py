@@ -36,15 +36,26 @@ class Comprehensions(Expressions):
             case gast.Name():
                 self.store(target.id, value)
             case gast.Attribute():
-                objects.set_attribute(self, self.evaluate(target.value), target.attr, value)
+                self.change(
+                    target.value, lambda x: objects.set_attribute(self, x, target.attr, value)
+                )
             case gast.Subscript():
-                sequences.set_item(
-                    self, self.evaluate(target.value), self.evaluate(target.slice), value
+                self.change(
+                    target.value,
+                    lambda x: sequences.set_item(self, x, self.evaluate(target.slice), value),
                 )
             case gast.Tuple() | gast.List():
                 self._unpack_into(list(target.elts), list(sequences.unpack(self, value)))
             case _:
                 raise refusal(target)
+
+    def change(self, node: Node, write: Callable[[Value], None]) -> None:
+        """Trace a write to the object that `node` gives."""
+        if not isinstance(node, gast.Subscript):
+            return write(self.evaluate(node))
+        self.change(
+            node.value, lambda x: sequences.change_item(self, x, self.evaluate(node.slice), write)
+        )
 
     def _unpack_into(self, targets: list[Node], items: list[Value]) -> None:
         for at, element in enumerate(targets):

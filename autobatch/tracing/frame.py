@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import count
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, cast
 
 from autobatch.instructions import (
     FALSE,
@@ -54,6 +54,10 @@ class Session(Protocol):
     captures: Captures
     # Whether arrays, lists and dicts are kept in cells. Most programs never write to one.
     writes: bool
+    # Whether an array may be in some order of memory other than C's, as the copy of a transpose is.
+    has_other_orders: bool
+    # Whether what is traced as a NumPy scalar may be an array.
+    has_arrays_of_no_axes: bool
     # The types that each loop's variables last settled on, which saves finding them again.
     loop_types: dict[Hashable, dict[str, Inferred]]
 
@@ -113,17 +117,19 @@ class Frame:
         mutable = isinstance(value, Number) and value.operand.type.shape
         return self.allocate(value) if mutable else value
 
-    def borrowed(self, part: Value) -> Value:
-        """A part of a shared array, which may be read but not written to."""
+    def borrowed(self, part: Value, cell: str = heap.SHARED) -> Value:
+        """A copy of what may be a view of `cell`, by default of a shared array."""
         if ref := ref_of(part := self.own(part)):
-            self.bind(
-                ALIASES, Static(heap.aliases(self.variables) | {frozenset((ref.cell, heap.SHARED))})
-            )
+            known = heap.aliases(self.variables)
+            others = {cell}.union(*(x for x in known if cell in x and cell != heap.SHARED))
+            self.bind(ALIASES, Static(known | {frozenset((ref.cell, x)) for x in others}))
         return part
 
     def peek(self, value: Value) -> Value:
         """What `value` refers to, if it is a reference."""
         if not ref_of(value):
+            if isinstance(value, Structure) and isinstance(value.kind, heap.Entries):
+                return value.kind.of(cast(Structure[Value], self.peek(value.items[0])))
             return value
         held = heap.read(self.builder, self.variables, value)
         if isinstance(held, Conflict):

@@ -72,6 +72,7 @@ class Ref:
     cell: str
     shape: tuple[int, ...] | None = None
     strides: tuple[int, ...] = ()
+    writable: bool = True
 
     def places(self) -> Array:
         """Where a view's elements are in the flat array, from its offset."""
@@ -82,6 +83,18 @@ class Ref:
 
     def __str__(self) -> str:
         return "an array or a container"
+
+
+@dataclass(frozen=True, slots=True)
+class Entries:
+    """The kind of what a dict's `keys`, `values` or `items` gives. Its one item is the dict."""
+
+    name: str
+
+    def of(self, entries: Structure[Value]) -> Value:
+        keys, values = tuple(map(Static, entries.kind.keys)), entries.items
+        pairs = tuple(Structure(tuple, x) for x in zip(keys, values, strict=True))
+        return Structure(tuple, {"keys": keys, "values": values, "items": pairs}[self.name])
 
 
 def ref_of(value: Value) -> Ref | None:
@@ -115,8 +128,8 @@ def unreadable(subject: str, conflict: Conflict) -> UnsupportedError:
     if conflict.first is not _STALE:
         return mismatch(subject, conflict)
     return UnsupportedError(
-        f"line {conflict.first_location.line} wrote to this on some paths, and not on others",
-        "Copy it with .copy() where the two names come to share it.",
+        f"line {conflict.first_location.line} wrote to this, or to another like it",
+        "Write through this name, or use .copy() where the two names come to share it.",
     )
 
 
@@ -268,7 +281,7 @@ class _Unifier:
     def _own_cell(self, values: Sequence[Value], place: str) -> list[Value]:
         refs = [ref_of(x) for x in values]
         layouts = {
-            (x.shape, x.strides) if x else None
+            (x.shape, x.strides, x.writable) if x else None
             for x, v in zip(refs, values, strict=True)
             if v is not UNBOUND
         }

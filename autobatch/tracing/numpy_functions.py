@@ -26,6 +26,7 @@ from autobatch.tracing.values import (
     NONE,
     SizeError,
     Value,
+    array_shape,
     known_value,
     number_type_of,
 )
@@ -33,6 +34,9 @@ from autobatch.type_inference import Static, Structure
 
 # An array that is built while tracing has at most this many elements.
 _MOST_CONSTANTS = 1 << 22
+# These give an array, and not a scalar, even where it has no axes.
+_ALWAYS_ARRAYS = {np.array, np.asarray, np.copy, np.squeeze, np.empty, np.full, np.ones, np.zeros}
+_ALWAYS_ARRAYS |= {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 
 
 def is_numpy(function: Any) -> bool:
@@ -118,6 +122,8 @@ def _joined(function: Any, frame: Frame, arrays: Value, *args: Value, **kwargs: 
 def _padded(function: Any, frame: Frame, a: Value, *args: Value, **kwargs: Value) -> Value:
     """A function that moves the elements of its first argument, and puts zeros elsewhere."""
     x = as_array(frame, a)
+    if function is np.diag and len(x.shape) == 2:
+        return _moved(function, frame, a, *args, **kwargs)
     places = _on_constants(frame, partial(function, numbered(x.shape) + 1), *args, **kwargs)
     return numpy_value(picked(flattened([x.like(0), x]), places))
 
@@ -157,7 +163,7 @@ RULES: dict[Any, Rule] = {
     **_each(_fact, "ndim shape size"),
     **dict.fromkeys((np.argwhere, np.flatnonzero, np.nonzero, np.unique), _ragged),
     **{
-        kind: partial(_array, dtype=Static(kind))
+        kind: partial(_asarray, dtype=Static(kind))
         for kind in set(np.sctypeDict.values())
         if is_supported(np.dtype(kind))
     },
@@ -185,8 +191,9 @@ def call_numpy(
     name = getattr(function, "__name__", "")
     if function in (np.finfo, np.iinfo, np.dtype, np.result_type):
         return Static(_on_constants(frame, function, *args, **kwargs))
+    written = numpy_prelude.FUNCTIONS.get(function)
     if function is np.linspace and not all(isinstance(x, Static) for x in args[:2]):
-        return frame.call(numpy_prelude.linspace, *args, **kwargs)
+        written = numpy_prelude.linspace
     if function is np.where and len(args) == 1:
         return _ragged(frame)
     if isinstance(function, np.ufunc) and function not in RULES:
@@ -195,9 +202,7 @@ def call_numpy(
                 f"{name}() takes only its {function.nin} operands here", "Assign its result."
             )
         return ufuncs.call_ufunc(frame, function, args, declare)
-    if function in numpy_prelude.FUNCTIONS:
-        return frame.call(numpy_prelude.FUNCTIONS[function], *args, **kwargs)
-    if function not in RULES:
+    if not written and function not in RULES:
         module = (
             getattr(function, "__module__", None)
             or type(getattr(function, "__self__", None)).__module__
@@ -209,9 +214,14 @@ def call_numpy(
         )
         raise UnsupportedError(f"numpy.{name}() cannot be batched", remedy)
     try:
-        inspect.signature(RULES[function]).bind(frame, *args, **kwargs)
+        inspect.signature(written or partial(RULES[function], frame)).bind(*args, **kwargs)
     except TypeError as error:
         raise UnsupportedError(
             f"this form of numpy.{name}() is not supported: {error}", "Leave out that argument."
         ) from None
-    return RULES[function](frame, *args, **kwargs)
+    if written:
+        return frame.call(written, *args, **kwargs)
+    result = RULES[function](frame, *args, **kwargs)
+    if function in _ALWAYS_ARRAYS and frame.is_users and not array_shape(frame.peek(result)):
+        frame.session.has_arrays_of_no_axes = True
+    return result

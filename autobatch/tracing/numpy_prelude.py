@@ -63,6 +63,10 @@ def array_equal(a1: Any, a2: Any) -> bool:
 
 
 def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ValueError("order must be non-negative")
+    if n == 0:
+        return a
     if n > 1:
         return diff(diff(a, 1, axis), n - 1, axis)
     a = np.moveaxis(a, axis, 0)
@@ -77,9 +81,12 @@ def take(a: Any, indices: Any) -> Any:
     return np.ravel(a)[np.asarray(indices)]
 
 
-def linspace(start: Any, stop: Any, num: int = 50) -> Any:
-    points = np.arange(num) * ((stop - start) / max(num - 1, 1)) + start
-    return np.where(np.arange(num) == max(num - 1, 1), stop, points)
+def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    start = (np.asarray(start) if np.ndim(start) else start) * 1.0
+    stop = (np.asarray(stop) if np.ndim(stop) else stop) * 1.0
+    width, steps = np.subtract(stop, start), max(num - 1, 1) if endpoint else max(num, 1)
+    turns = np.arange(num).astype(width.dtype).reshape((num,) + (1,) * width.ndim)
+    return np.where(turns == steps, stop, turns * (width / steps) + start)
 
 
 def outer(a: Any, b: Any) -> Any:

@@ -15,7 +15,7 @@ from autobatch.instructions import UnsupportedError
 from autobatch.tracing import prelude, sequences
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame
-from autobatch.tracing.heap import shared_write
+from autobatch.tracing.heap import Entries, ref_of, shared_write
 from autobatch.tracing.values import (
     NONE,
     SizeError,
@@ -261,11 +261,11 @@ def _known(index: Value) -> Any:
     return index.value
 
 
-def _of_entries(view: Callable[[Sequence[Value], Sequence[Value]], Sequence[Value]]) -> Rule:
+def _of_entries(name: str) -> Rule:
     def apply(frame: Frame, owner: Value) -> Value:
         entries = sequences.as_dict(frame, owner)
         assert entries is not None
-        return Structure(tuple, tuple(view([*map(Static, entries.kind.keys)], entries.items)))
+        return Structure(Entries(name), (owner,)) if ref_of(owner) else Entries(name).of(entries)
 
     return Rule(apply)
 
@@ -282,11 +282,7 @@ _OF_SEQUENCES: dict[str, Any] = {
     "sort": prelude.sort_list,
 }
 _OF_DICTS: dict[str, Any] = {
-    "keys": _of_entries(lambda keys, values: keys),
-    "values": _of_entries(lambda keys, values: values),
-    "items": _of_entries(
-        lambda keys, values: [Structure(tuple, x) for x in zip(keys, values, strict=True)]
-    ),
+    **{name: _of_entries(name) for name in ("keys", "values", "items")},
     "get": prelude.get,
     "copy": dict,
 }

@@ -1,5 +1,6 @@
 """Python's operators on any traced value."""
 
+import dataclasses
 import enum
 import operator
 from typing import Any
@@ -13,6 +14,7 @@ from autobatch.tracing.arithmetic import Operator
 from autobatch.tracing.arrays import as_array, set_array_item
 from autobatch.tracing.frame import Frame, number, numpy_value
 from autobatch.tracing.heap import aliases, ref_of
+from autobatch.tracing.objects import attribute
 from autobatch.tracing.sequences import combine, iterable, special, truth, unpack
 from autobatch.tracing.values import (
     NONE,
@@ -90,7 +92,16 @@ def in_place(frame: Frame, function: Any, left: Value, right: Value) -> Value:
         return left
     result = binary(frame, function, left, right)
     old, new = number_type_of(held), number_type_of(result)
-    if not (old and new and old.tensor.shape) or frame.session.host.uses_framework:
+    if not (old and new) or frame.session.host.uses_framework:
+        return result
+    if not old.tensor.shape:
+        if ref_of(left) or (
+            frame.session.has_arrays_of_no_axes and frame.is_users and not old.python
+        ):
+            raise UnsupportedError(
+                "this may be an array of no axes, which the operator would change in place",
+                "Write a = a + b, or make that array a number with float() or int().",
+            )
         return result
     if not np.can_cast(new.tensor.dtype, old.tensor.dtype, "same_kind"):
         frame.fail(
@@ -141,7 +152,10 @@ def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Valu
         all(items_of(x) is not None for x in sides)
         and len({issubclass(x or tuple, list) for x in kinds}) == 1
     )
-    if sequences or (generated and kinds[0] == kinds[1]):
+    if alike := generated and class_of(sides[0]) is class_of(sides[1]):
+        names = [x.name for x in dataclasses.fields(kinds[0].cls) if x.compare]  # type: ignore[union-attr]
+        first, second = (tuple(attribute(frame, x, name) for name in names) for x in (left, right))
+    if sequences or alike:
         return frame.call(
             prelude.compare_tuples,
             Static(function),
@@ -150,6 +164,12 @@ def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Valu
         )
     if not generated and (found := _overloaded(frame, function, left, right)) is not None:
         return found
+    if (
+        function is operator.ne
+        and not generated
+        and (found := _overloaded(frame, operator.eq, left, right))
+    ):
+        return unary(frame, operator.not_, found)
     if any(map(_is_complex, sides)) and all(_is_complex(x) or number_type_of(x) for x in sides):
         return _on_complex(frame, function, *sides)
     constants = [

@@ -11,7 +11,7 @@ import opt_einsum
 
 from autobatch.instructions import UnsupportedError
 from autobatch.primops import Term, core
-from autobatch.tracing.arrays import as_array, numbered, picked, reshaped, spread
+from autobatch.tracing.arrays import as_array, numbered, picked, rearranged, reshaped, spread
 from autobatch.tracing.frame import Frame, numpy_value
 from autobatch.tracing.math_module import Rule
 from autobatch.tracing.values import NONE, Value, known_value
@@ -198,9 +198,14 @@ def _dot(a: int, b: int) -> str:
 
 
 def _einsum(frame: Frame, subscripts: Value, *operands: Value, optimize: Value = _NO) -> Value:
-    return numpy_value(
-        contracted(frame, known_value(subscripts), [as_array(frame, x) for x in operands])
-    )
+    text, arrays = known_value(subscripts), [as_array(frame, x) for x in operands]
+    result = contracted(frame, text, arrays)
+    frame.session.has_other_orders |= len(result.shape) > 1
+    if len(arrays) == 1 and result.shape:
+        model = numbered(arrays[0].shape)
+        if np.may_share_memory(np.einsum(text, model), model):
+            return rearranged(frame, operands[0], partial(np.einsum, text))
+    return numpy_value(result)
 
 
 RULES: dict[Any, Rule] = {

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from autobatch.tracing.arithmetic import binary, fold, integer, is_plain, known_
 from autobatch.tracing.arrays import array_item, position, set_array_item
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame, number
+from autobatch.tracing.heap import ref_of
 from autobatch.tracing.values import (
     NONE,
     Closure,
     Iterator,
+    Number,
     SizeError,
     Value,
     array_shape,
@@ -260,15 +263,39 @@ def _tuple_item(frame: Frame, container: Structure[Value], index: Value) -> Valu
     return _pick(frame, items, i, 0)
 
 
-def _pick(frame: Frame, items: tuple[Value, ...], i: Term, first: int) -> Value:
+def _pick(
+    frame: Frame,
+    items: tuple[Value, ...],
+    i: Term,
+    first: int,
+    then: Callable[[Value], Value] = lambda item: item,
+) -> Value:
     if len(items) == 1:
-        return items[0]
+        return then(items[0])
     half = len(items) // 2
     return frame.choose(
         i < first + half,
-        lambda: _pick(frame, items[:half], i, first),
-        lambda: _pick(frame, items[half:], i, first + half),
+        lambda: _pick(frame, items[:half], i, first, then),
+        lambda: _pick(frame, items[half:], i, first + half, then),
     )
+
+
+def change_item(
+    frame: Frame, container: Value, index: Value, change: Callable[[Value], None]
+) -> None:
+    """Trace `change(container[index])`, on a path for each object that the index may pick."""
+
+    def changed(item: Value) -> Value:
+        change(item)
+        return NONE
+
+    held = frame.peek(container)
+    items = items_of(held) or ()
+    if _kind(held) in (list, tuple) and any(map(ref_of, items)) and isinstance(index, Number):
+        i = position(frame, integer(frame, index, "an index"), len(items))
+        _pick(frame, items, i, 0, changed)
+    else:
+        change(subscript(frame, container, index))
 
 
 def as_table(items: tuple[Value, ...]) -> Any:

@@ -75,6 +75,7 @@ class Specialiser(Dispatcher):
     ) -> None:
         """`built` are functions of the IR, made by hand, which may call each other."""
         self.host, self._built, self.writes = host, built, writes
+        self.has_other_orders = self.has_arrays_of_no_axes = False
         self.captures = Captures(host)
         self.foreign: list[Function] = []
         self.loop_types: dict[Hashable, dict[str, Inferred]] = {}

@@ -126,12 +126,15 @@ class Statements(Comprehensions):
 
         if isinstance(target, gast.Name):
             return self.store(target.id, updated(self.evaluate(target)))
-        owner = self.evaluate(target.value)
-        if isinstance(target, gast.Attribute):
-            old = objects.attribute(self, owner, target.attr)
-            return objects.set_attribute(self, owner, target.attr, updated(old))
-        index = self.evaluate(target.slice)
-        sequences.set_item(self, owner, index, updated(sequences.subscript(self, owner, index)))
+
+        def write(owner: Value) -> None:
+            if isinstance(target, gast.Attribute):
+                old = objects.attribute(self, owner, target.attr)
+                return objects.set_attribute(self, owner, target.attr, updated(old))
+            index = self.evaluate(target.slice)
+            sequences.set_item(self, owner, index, updated(sequences.subscript(self, owner, index)))
+
+        self.change(target.value, write)
 
     def _match(self, node: Node) -> None:
         subject = f"subject.{id(node)}"

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -125,3 +127,75 @@ def in_a_loop(x, n):
 def test_a_read_that_depends_on_an_unknown_alias_is_refused(function):
     with pytest.raises(autobatch.UnsupportedError, match=r"(?s)wrote to this.*\.copy\(\)"):
         autobatch.batch(function)(np.zeros((2, 3)), [0, 1])
+
+
+def a_table_of_lists(x, n):
+    table = [[0.0] * 3 for _ in range(3)]
+    for i in range(1, n + 1):
+        for j in range(3):
+            table[i][j] = max(table[i - 1][j], table[i - 1][j - 1] + x[i, j])
+    table[n][0] += 1
+    return table[0][0], table[1][0], table[2][2], table[n][1]
+
+
+def through_a_dicts_views(x, n):
+    entries, total = {"a": x[0, 0], "b": x[0, 1]}, 0.0
+    values = entries.values()
+    for _, value in entries.items():
+        entries["b"] = x[n, 3]
+        total += value
+    return total, sum(values)
+
+
+def through_diagonals(x, n):
+    seen, one = np.diag(x), x[0, :1].squeeze()
+    np.einsum("ii->i", x[:, :3])[:] += n
+    np.float64(x)[1, 1] = 0
+    return seen + 0, one + 0, x
+
+
+@dataclasses.dataclass
+class Labelled:
+    value: float
+    label: int = dataclasses.field(compare=False)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(a_table_of_lists, through_a_dicts_views, through_diagonals),
+        lambda x, n: Labelled(x[0, 0], n) == Labelled(x[0, 0], 1),
+        lambda x, n: (np.linspace(x[0], x[n], 4), np.linspace(0, x[0, 0], 3, endpoint=False)),
+        lambda x, n: np.diff(x, 0),
+    ],
+)
+def test_less_common_forms_match_the_loop(batch, function):
+    x = np.random.default_rng(0).integers(1, 9, (10, 3, 4)) * 1.0
+    assert_close_to_loop(batch(function), x, np.arange(10) % 3, same_dtypes=True)
+
+
+def in_another_order(x):
+    y = x.T * 2
+    y.ravel()[0] = 1
+    return y
+
+
+def of_no_axes(x):
+    y = total = np.array(0.0)
+    total += x[0, 0]
+    return y
+
+
+@pytest.mark.parametrize("function", [in_another_order, of_no_axes])
+def test_a_write_that_may_or_may_not_be_shared_is_refused(function):
+    with pytest.raises(autobatch.UnsupportedError, match=r"wrote to this|no axes"):
+        autobatch.batch(function)(np.zeros((2, 3, 4)))
+
+
+def test_a_read_only_view_stays_so():
+    def write(x):
+        np.broadcast_to(x, (2, 3))[0][1] = 1
+        return x
+
+    with pytest.raises(ValueError, match="read-only"):
+        autobatch.batch(write)(np.zeros((2, 3)))
