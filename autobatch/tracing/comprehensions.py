@@ -90,24 +90,35 @@ class Comprehensions(Expressions):
                     "only a builtin can take a generator expression", "Use a list comprehension."
                 )
         element, turns = partial(self.evaluate, generator.elt), cheap_turns([generator.elt])
-        if len(node.args) > 1 or node.keywords or function not in (any, all, *_FOLDS, *_EXTREMES):
+        options = {x.arg: x.value for x in node.keywords}
+        if function is sum and len(node.args) == 2 and not options:
+            options = {"start": node.args[1]}
+        elif len(node.args) > 1:
+            options = {None: node.args[1]}
+        allowed = (
+            {"start"} if function in _FOLDS else {"default"} if function in _EXTREMES else set()
+        )
+        if set(options) - allowed or function not in (any, all, *_FOLDS, *_EXTREMES):
             args = [self.own(self.comprehend(generator)), *self._spread(node.args[1:])]
             return self.session.call(self, callee, args, self._keywords(node.keywords))
+        given = self.evaluate(*options.values()) if options else None
         if function in _FOLDS:
             combine, start = _FOLDS[function]
             return _settled(
                 self._fold(
                     generator,
-                    Static(start),
+                    given or Static(start),
                     lambda total: operators.binary(self, combine, _settled(total), element()),
                     turns,
                 )
             )
         if function in _EXTREMES:
-            return self._extreme(generator, _EXTREMES[function], turns)
+            return self._extreme(generator, _EXTREMES[function], turns, given)
         return self._search(generator, function is any, turns)
 
-    def _extreme(self, generator: Node, choose: Callable[..., object], turns: int) -> Value:
+    def _extreme(
+        self, generator: Node, choose: Callable[..., object], turns: int, default: Value | None
+    ) -> Value:
         def better(best: Value) -> Value:
             item = self.evaluate(generator.elt)
             if isinstance(best, Structure) and best.kind == MAYBE_BOUND:
@@ -125,9 +136,12 @@ class Comprehensions(Expressions):
 
         best = _settled(self._fold(generator, UNBOUND, better, turns))
         if isinstance(best, Structure) and best.kind == MAYBE_BOUND:
-            (~sequences.truth(self, best.items[0])).fails(ValueError, "there are no items")
-            return best.items[1]
-        return self.fail(ValueError, "there are no items") if best is UNBOUND else best
+            is_found, item = best.items
+            if default:
+                return self.choose(sequences.truth(self, is_found), lambda: item, lambda: default)
+            (~sequences.truth(self, is_found)).fails(ValueError, "there are no items")
+            return item
+        return (default or self.fail(ValueError, "there are no items")) if best is UNBOUND else best
 
     def _search(self, generator: Node, wanted: bool, turns: int) -> Value:
         """`any` or `all`, which stop at the first item that settles them."""

@@ -22,6 +22,7 @@ from autobatch.tracing.values import (
     Number,
     Value,
     constant,
+    known_value,
     number_type_of,
     python_flag,
 )
@@ -91,6 +92,13 @@ class Expressions(Scope):
                 self.local_names |= {node.target.id} - set(self.code.co_names)
                 self.store(node.target.id, value := self.evaluate(node.value))
                 return value
+            case gast.Attribute(value=gast.Call(func=gast.Name(id="super"), args=[])) if (
+                self.load("super") == Static(super) and self.code.co_argcount
+            ):
+                instance = self.load(self.code.co_varnames[0])
+                return objects.inherited(
+                    self, known_value(self.load("__class__")), instance, node.attr
+                )
             case gast.Attribute():
                 return objects.attribute(self, self.evaluate(node.value), node.attr)
             case gast.Subscript():
@@ -201,7 +209,12 @@ class Expressions(Scope):
         return self.join_values(finished + self._arm(going, nodes[-1]))
 
     def _chain(self, left: Value, relations: Sequence[Node], nodes: Sequence[Node]) -> Value:
-        right = self.evaluate(nodes[0])
+        is_search = isinstance(relations[0], gast.In | gast.NotIn) and len(nodes) == 1
+        right = (
+            Structure(tuple, self._spread(nodes[0].elts))
+            if is_search and isinstance(nodes[0], gast.Set)
+            else self.evaluate(nodes[0])
+        )
         holds = self._relate(relations[0], left, right)
         if len(nodes) == 1:
             return holds

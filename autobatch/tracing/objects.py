@@ -156,6 +156,19 @@ def _of_class(frame: Frame, kind: type, instance: Value | None, name: str) -> Va
     )
 
 
+def inherited(frame: Frame, after: type, instance: Value, name: str) -> Value:
+    """An attribute of `super()`, in a method of the class `after`."""
+    kind = class_of(frame.peek(instance))
+    order = kind.__mro__ if kind else ()
+    later = order[order.index(after) + 1 :] if after in order else ()
+    base = next((x for x in later if name in vars(x)), None)
+    if base is object and name == "__init__":
+        return Static(Rule(lambda frame: NONE))
+    if base is None or (found := _of_class(frame, base, instance, name)) is None:
+        raise UnsupportedError(f"super().{name} is not supported here", "Name the base class.")
+    return found
+
+
 def _is_foreign(frame: Frame, owner: Any, name: str) -> bool:
     """Whether to take the attribute as Python gives it, without following the code behind it."""
     host = frame.session.host

@@ -250,3 +250,15 @@ def test_what_cannot_be_known_or_shared_is_refused(batch, body, remedy):
     with pytest.raises(UnsupportedError, match=remedy):
         batch(scope["f"])([1, 2])
     assert scope["SHARED"] == [] and math.fsum(scope["TABLE"]) == 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: (n in {1, 2}, n not in {0, n % 3}),
+        lambda n: sum((i * i for i in range(n)), 0.5),
+        lambda n: max((i % 5 for i in range(n) if i % 2), default=-1),
+    ],
+)
+def test_searches_and_folds_with_options(batch, function):
+    assert_matches_loop(batch(function), np.arange(8))

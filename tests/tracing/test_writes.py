@@ -199,3 +199,31 @@ def test_a_read_only_view_stays_so():
 
     with pytest.raises(ValueError, match="read-only"):
         autobatch.batch(write)(np.zeros((2, 3)))
+
+
+class Counter:
+    def __init__(self, start):
+        super().__init__()
+        self.count = start
+
+    def step(self):
+        self.count += 1
+
+
+class DoubleCounter(Counter):
+    def __init__(self, start):
+        super().__init__(2 * start)
+
+    def step(self):
+        super().step()
+        self.count *= 2
+
+
+def test_super_reaches_the_methods_of_a_base_class(batch):
+    def count(n):
+        counter = DoubleCounter(n)
+        for _ in range(n):
+            counter.step()
+        return counter.count
+
+    assert_close_to_loop(batch(count), np.arange(6))
