@@ -33,11 +33,16 @@ from autobatch.instructions.traversal import defined_in, map_jumps
 from autobatch.primops import PRIMOPS, Term, core
 
 
+def array_sizes(program: Program) -> list[int]:
+    """The number of elements in each array that the program defines."""
+    values = (x for function in program.functions.values() for x in defined_in(function.blocks))
+    return [math.prod(x.type.sizes) for x in values if x.type.shape]
+
+
 def element_count(program: Program) -> int:
     """Roughly how many instructions `scalarise` makes out of those on arrays."""
-    count = 0
+    count = sum(array_sizes(program))
     for function in program.functions.values():
-        count += sum(math.prod(x.type.sizes) for x in defined_in(function.blocks) if x.type.shape)
         for x in (x for block in function.blocks for x in block.body if isinstance(x, Apply)):
             first, last = x.args[0].type.sizes, x.result.type.sizes
             if x.op is core.contract:

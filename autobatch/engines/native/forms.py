@@ -20,19 +20,22 @@ from autobatch.lowering.handles import use_handles
 from autobatch.lowering.hoisting import Hoisted
 from autobatch.lowering.pipeline import Pass
 from autobatch.lowering.predication import predicate
-from autobatch.lowering.scalarisation import element_count, scalarise
+from autobatch.lowering.scalarisation import array_sizes, element_count, scalarise
 from autobatch.lowering.scheduling import varying_values
 from autobatch.primops import PRIMOPS
 
 # Roughly how long LLVM takes over one instruction of a kernel, and over one loop.
 _INSTRUCTION_SECONDS, _LOOP_SECONDS = 2e-4, 2e-2
-# Arrays are kept in lanes while that takes this many instructions.
-_LANE_ELEMENTS = 4_000
+# Arrays are kept in lanes while that takes this many instructions, and their mean size is this.
+# Larger ones both compile and run faster with the vectors along each member's own elements.
+_LANE_ELEMENTS, _LANE_MEAN_SIZE = 4_000, 40
 
 
 def needs_handles(program: Program) -> bool:
     """Foreign code in Python takes its arrays from lanes only."""
-    return not program.foreign and element_count(program) > _LANE_ELEMENTS
+    sizes = array_sizes(program)
+    is_wide = sum(sizes) > _LANE_MEAN_SIZE * len(sizes)
+    return not program.foreign and (is_wide or element_count(program) > _LANE_ELEMENTS)
 
 
 class Forms:
