@@ -31,6 +31,8 @@ from autobatch.tracing.values import (
 from autobatch.type_inference import UNBOUND, Keys, Static, Structure
 
 MOST_ITEMS = 4096
+# A write through a computed index is traced once for each object that it may reach.
+_MOST_CHOICES = 16
 
 
 def _kind(value: Value) -> Any:
@@ -292,6 +294,11 @@ def change_item(
     held = frame.peek(container)
     items = items_of(held) or ()
     if _kind(held) in (list, tuple) and any(map(ref_of, items)) and isinstance(index, Number):
+        if len(items) > _MOST_CHOICES:
+            raise SizeError(
+                f"this writes to one of {len(items)} objects, and the limit is {_MOST_CHOICES}",
+                "Keep the table in one NumPy array.",
+            )
         i = position(frame, integer(frame, index, "an index"), len(items))
         _pick(frame, items, i, 0, changed)
     else:

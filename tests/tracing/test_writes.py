@@ -227,3 +227,13 @@ def test_super_reaches_the_methods_of_a_base_class(batch):
         return counter.count
 
     assert_close_to_loop(batch(count), np.arange(6))
+
+
+def test_a_write_to_one_of_many_lists_is_refused_with_the_remedy():
+    def write(n):
+        rows = [[0] for _ in range(17)]
+        rows[n][0] = 1
+        return rows[0][0]
+
+    with pytest.raises(autobatch.UnsupportedError, match=r"(?s)limit is 16.*NumPy array"):
+        autobatch.batch(write)([0, 1])
