@@ -81,8 +81,11 @@ def binary(frame: Frame, function: Operator, left: Value, right: Value) -> Value
     return combine(frame, function, left, right)
 
 
-def in_place(frame: Frame, function: Any, left: Value, right: Value) -> Value:
-    """An operator such as `+=`. Gives what the target is then bound to."""
+def in_place(frame: Frame, function: Any, left: Value, right: Value, is_computed: bool) -> Value:
+    """An operator such as `+=`. Gives what the target is then bound to.
+
+    A target that `is_computed` only ever holds the results of operators, never an array of no axes.
+    """
     if (found := special(frame, left, f"__i{function.__name__.rstrip('_')}__", right)) is not None:
         return found
     held = frame.peek(left)
@@ -95,9 +98,8 @@ def in_place(frame: Frame, function: Any, left: Value, right: Value) -> Value:
     if not (old and new) or frame.session.host.uses_framework:
         return result
     if not old.tensor.shape:
-        if ref_of(left) or (
-            frame.session.has_arrays_of_no_axes and frame.is_users and not old.python
-        ):
+        may_be_array = frame.session.has_arrays_of_no_axes and not (old.python or is_computed)
+        if ref_of(left) or (may_be_array and frame.is_users):
             raise UnsupportedError(
                 "this may be an array of no axes, which the operator would change in place",
                 "Write a = a + b, or make that array a number with float() or int().",

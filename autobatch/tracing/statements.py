@@ -28,7 +28,7 @@ class Statements(Comprehensions):
 
     def run(self, definition: Node, identity: Hashable) -> list[Path]:
         """Trace the body, and give the path that runs off its end, if there is one."""
-        self.returns = []
+        self.returns, self._definition = [], definition
         self.escapes, self.occasion = [self.returns], (identity,)
         if isinstance(definition, gast.Lambda):
             self.returns += self.evaluate_on([self.pause()], lambda: self.evaluate(definition.body))
@@ -119,9 +119,18 @@ class Statements(Comprehensions):
     def _augment(self, target: Node, function: object, operand: Node) -> None:
         """The parts of the target are evaluated once."""
 
+        is_computed = (
+            self.session.has_arrays_of_no_axes
+            and isinstance(target, gast.Name)
+            and target.id not in self.code.co_freevars
+            and _is_computed(self._definition, target.id)
+        )
+
         def updated(old: Value) -> Value:
             return self.own(
-                operators.in_place(self, function, self.own(old), self.evaluate(operand))
+                operators.in_place(
+                    self, function, self.own(old), self.evaluate(operand), is_computed
+                )
             )
 
         if isinstance(target, gast.Name):
@@ -226,3 +235,17 @@ class Statements(Comprehensions):
 
 def _text(node: Node) -> str:
     return str(node.value) if isinstance(node, gast.Constant) else str(gast.unparse(node))
+
+
+def _is_computed(definition: Node, name: str) -> bool:
+    """Whether the variable is assigned nothing but constants and the results of operators."""
+    computed, bound = set(), set()
+    for node in gast.walk(definition):
+        match node:
+            case gast.AugAssign():
+                computed.add(node.target)
+            case gast.Assign(value=gast.BinOp() | gast.UnaryOp() | gast.Constant()):
+                computed.update(node.targets)
+            case gast.Name(ctx=gast.Store() | gast.Param()) if node.id == name:
+                bound.add(node)
+    return bound <= computed

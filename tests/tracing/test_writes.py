@@ -154,6 +154,14 @@ def through_diagonals(x, n):
     return seen + 0, one + 0, x
 
 
+def beside_an_array_of_no_axes(x, n):
+    scale = np.asarray(x[0, 0])
+    total = 0.0
+    for i in range(n):
+        total += scale * i
+    return total
+
+
 @dataclasses.dataclass
 class Labelled:
     value: float
@@ -163,7 +171,7 @@ class Labelled:
 @pytest.mark.parametrize(
     "function",
     [
-        *(a_table_of_lists, through_a_dicts_views, through_diagonals),
+        *(a_table_of_lists, through_a_dicts_views, through_diagonals, beside_an_array_of_no_axes),
         lambda x, n: Labelled(x[0, 0], n) == Labelled(x[0, 0], 1),
         lambda x, n: (np.linspace(x[0], x[n], 4), np.linspace(0, x[0, 0], 3, endpoint=False)),
         lambda x, n: np.diff(x, 0),
