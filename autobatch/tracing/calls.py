@@ -39,6 +39,10 @@ class Dispatcher:
     has_arrays_of_no_axes: bool
     loop_types: dict[Hashable, dict[str, Inferred]]
 
+    @property
+    def doubts(self) -> Hashable:
+        raise NotImplementedError
+
     def enter(self, frame: Frame, function: FunctionType | Function, args: Keywords) -> Value:
         """Trace a call, given the value of each parameter."""
         raise NotImplementedError

@@ -61,6 +61,10 @@ class Session(Protocol):
     # The types that each loop's variables last settled on, which saves finding them again.
     loop_types: dict[Hashable, dict[str, Inferred]]
 
+    @property
+    def doubts(self) -> Hashable:
+        """Changes when writes that were already traced may have to be refused."""
+
     def call(
         self,
         frame: "Frame",

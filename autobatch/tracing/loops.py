@@ -147,7 +147,7 @@ class Loops(Frame):
             types[name] = Inferred(generalised(known), location)
         entry = before
         while True:
-            head = self.meeting(types, entry.variables)
+            head, doubts = self.meeting(types, entry.variables), self.session.doubts
             self.join([head])
             inside, finished = test()
             exits = self._turn(inside, loop)
@@ -157,7 +157,8 @@ class Loops(Frame):
             widened = self.differing([entry, same, *continues])
             if can_unroll and any(isinstance(x.type, Conflict) for x in widened.values()):
                 raise SizeError("a type changes from turn to turn")
-            if _values(same) == _values(head) and all(
+            is_settled = _values(same) == _values(head) and doubts == self.session.doubts
+            if is_settled and all(
                 x in types and types[x].type == t.type for x, t in widened.items()
             ):
                 break

@@ -86,6 +86,10 @@ class Specialiser(Dispatcher):
         self._active: list[_Version] = []
         self._recursive: set[int] = set()
 
+    @property
+    def doubts(self) -> Hashable:
+        return self.writes and self.has_other_orders, self.has_arrays_of_no_axes
+
     def declare(self, function: Function) -> str:
         self._names.append(name := unused_name(function.name, self._names))
         self.foreign.append(replace(function, name=name))
@@ -133,7 +137,7 @@ class Specialiser(Dispatcher):
         params: Mapping[str, Type],
         site: Location | None,
     ) -> _Version:
-        key = (id(function), site, *params.items())
+        key = (id(function), site, self.doubts, *params.items())
         if key not in self._versions:
             self._names.append(unused_name(_name(function), self._names))
             self._versions[key] = _Version(self._names[-1], function, params, site, {})

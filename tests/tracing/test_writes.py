@@ -194,7 +194,24 @@ def of_no_axes(x):
     return y
 
 
-@pytest.mark.parametrize("function", [in_another_order, of_no_axes])
+def poke(y):
+    y.ravel()[0] = 1
+    return y
+
+
+def increment(y):
+    y += 1
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(in_another_order, of_no_axes),
+        lambda x: (poke(x[:, :3] * 1), poke(x[:, :3].T * 1)),
+        lambda x: (increment(x[0, 0]), increment(np.array(x[0, 1]))),
+    ],
+)
 def test_a_write_that_may_or_may_not_be_shared_is_refused(function):
     with pytest.raises(autobatch.UnsupportedError, match=r"wrote to this|no axes"):
         autobatch.batch(function)(np.zeros((2, 3, 4)))
