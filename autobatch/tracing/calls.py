@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -16,11 +16,10 @@ from autobatch.tracing.builtin_functions import (
 )
 from autobatch.tracing.captures import Captures
 from autobatch.tracing.foreign_calls import call_elementwise, call_foreign
-from autobatch.tracing.frame import Frame
-from autobatch.tracing.host import Host
+from autobatch.tracing.frame import Frame, Session
 from autobatch.tracing.objects import METHOD, Rule
 from autobatch.tracing.values import Closure, Value, check_container, class_of, name_of
-from autobatch.type_inference import Inferred, Keys, Static, Structure
+from autobatch.type_inference import Keys, Static, Structure
 
 Keywords = Mapping[str, Value]
 
@@ -31,24 +30,9 @@ class Decorated:
     __wrapped__: Any
 
 
-class Dispatcher:
-    host: Host
-    captures: Captures
-    writes: bool
-    has_other_orders: bool
-    has_arrays_of_no_axes: bool
-    loop_types: dict[Hashable, dict[str, Inferred]]
-
-    @property
-    def doubts(self) -> Hashable:
-        raise NotImplementedError
-
+class Dispatcher(Session):
     def enter(self, frame: Frame, function: FunctionType | Function, args: Keywords) -> Value:
         """Trace a call, given the value of each parameter."""
-        raise NotImplementedError
-
-    def declare(self, function: Function) -> str:
-        """Add a foreign function to the program, and give the name that it gets there."""
         raise NotImplementedError
 
     def call(
@@ -96,7 +80,7 @@ class Dispatcher:
         if function is print or (
             may_be_foreign and self.host.is_foreign(function) and not is_builtin(function)
         ):
-            return call_foreign(frame, function, args, kwargs, self.declare)
+            return call_foreign(frame, function, args, kwargs)
         function = function.__wrapped__ if isinstance(function, Decorated) else function
         if isinstance(function, Rule):
             return function.apply(frame, *args, **kwargs)
@@ -108,7 +92,7 @@ class Dispatcher:
                 )
             return self.enter(frame, function, dict(zip(names, args, strict=True)))
         if numpy_functions.is_numpy(function):
-            return numpy_functions.call_numpy(frame, function, args, kwargs, self.declare)
+            return numpy_functions.call_numpy(frame, function, args, kwargs)
         if isinstance(function, MethodType) and "random" not in str(function.__module__):
             return self.call(
                 frame, Static(function.__func__), [Static(function.__self__), *args], kwargs

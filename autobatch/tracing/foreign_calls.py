@@ -1,7 +1,7 @@
 """Calls to code that is run rather than traced, and to a framework's elementwise functions."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,13 +73,8 @@ def call_elementwise(frame: Frame, name: str, args: Sequence[Value]) -> Value | 
 
 
 def call_foreign(
-    frame: Frame,
-    callee: Any,
-    args: Sequence[Value],
-    kwargs: Mapping[str, Value],
-    declare: Callable[[Function], str],
+    frame: Frame, callee: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> Value:
-    """`declare` adds a function to the program, and gives the name that it gets there."""
     host, builder = frame.session.host, frame.builder
     args, kwargs = (
         [*map(frame.snapshot, args)],
@@ -117,7 +112,7 @@ def call_foreign(
         Label(), tuple(Var(x.type) for x in operands), (), Return(tuple(map(Undefined, types)))
     )
     *results, failed = builder.call(
-        declare(Function(name, (entry,), types, foreign)), operands, types
+        frame.session.declare(Function(name, (entry,), types, foreign)), operands, types
     )
     failure = Failure(RuntimeError, f"{name} raised an exception", builder.location, foreign=True)
     builder.current.body.append(Check(failed, failure))

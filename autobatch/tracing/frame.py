@@ -13,6 +13,7 @@ from autobatch.instructions import (
     Draft,
     Fail,
     Failure,
+    Function,
     Location,
     Operand,
     Var,
@@ -64,6 +65,11 @@ class Session(Protocol):
     @property
     def doubts(self) -> Hashable:
         """Changes when writes that were already traced may have to be refused."""
+        return self.writes and self.has_other_orders, self.has_arrays_of_no_axes
+
+    def declare(self, function: Function) -> str:
+        """Add a foreign function to the program, and give the name that it gets there."""
+        ...
 
     def call(
         self,

@@ -2,13 +2,13 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import Const, Function, UnsupportedError, is_supported
+from autobatch.instructions import Const, UnsupportedError, is_supported
 from autobatch.tracing import numpy_prelude, reductions, ufuncs
 from autobatch.tracing.arrays import (
     as_array,
@@ -39,13 +39,15 @@ _ALWAYS_ARRAYS = {np.array, np.asarray, np.copy, np.squeeze, np.empty, np.full, 
 _ALWAYS_ARRAYS |= {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 
 
+def _module_of(function: Any) -> str:
+    """For a method in C, that of its object's class."""
+    owner = getattr(function, "__self__", None)
+    return str(getattr(function, "__module__", None) or type(owner).__module__)
+
+
 def is_numpy(function: Any) -> bool:
     """Its source is no use to follow, and a refusal in it would not be at the user's line."""
-    module = (
-        getattr(function, "__module__", None)
-        or type(getattr(function, "__self__", None)).__module__
-    )
-    return isinstance(function, np.ufunc) or str(module).partition(".")[0] == "numpy"
+    return isinstance(function, np.ufunc) or _module_of(function).partition(".")[0] == "numpy"
 
 
 def _on_constants(frame: Frame, function: Any, *args: Value, **kwargs: Value) -> Any:
@@ -182,11 +184,7 @@ RULES: dict[Any, Rule] = {
 
 
 def call_numpy(
-    frame: Frame,
-    function: Any,
-    args: Sequence[Value],
-    kwargs: Mapping[str, Value],
-    declare: Callable[[Function], str],
+    frame: Frame, function: Any, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> Value:
     name = getattr(function, "__name__", "")
     if function in (np.finfo, np.iinfo, np.dtype, np.result_type):
@@ -201,15 +199,11 @@ def call_numpy(
             raise UnsupportedError(
                 f"{name}() takes only its {function.nin} operands here", "Assign its result."
             )
-        return ufuncs.call_ufunc(frame, function, args, declare)
+        return ufuncs.call_ufunc(frame, function, args)
     if not written and function not in RULES:
-        module = (
-            getattr(function, "__module__", None)
-            or type(getattr(function, "__self__", None)).__module__
-        )
         remedy = (
             RANDOM
-            if "random" in module
+            if "random" in _module_of(function)
             else "Write it out, or mark a function that calls it with autobatch.per_example."
         )
         raise UnsupportedError(f"numpy.{name}() cannot be batched", remedy)

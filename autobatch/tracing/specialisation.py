@@ -86,10 +86,6 @@ class Specialiser(Dispatcher):
         self._active: list[_Version] = []
         self._recursive: set[int] = set()
 
-    @property
-    def doubts(self) -> Hashable:
-        return self.writes and self.has_other_orders, self.has_arrays_of_no_axes
-
     def declare(self, function: Function) -> str:
         self._names.append(name := unused_name(function.name, self._names))
         self.foreign.append(replace(function, name=name))

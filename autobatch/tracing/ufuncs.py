@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import Function, UnsupportedError, is_supported
+from autobatch.instructions import UnsupportedError, is_supported
 from autobatch.primops import LIBRARY, Term, core, defined
 from autobatch.tracing import arithmetic, comparisons, numpy_prelude
 from autobatch.tracing.arrays import as_array, converted, spread
@@ -96,9 +96,7 @@ def check_shapes(frame: Frame, *terms: Term) -> tuple[int, ...]:
         frame.fail(ValueError, str(error))
 
 
-def call_ufunc(
-    frame: Frame, ufunc: np.ufunc, args: Sequence[Value], declare: Callable[[Function], str]
-) -> Value:
+def call_ufunc(frame: Frame, ufunc: np.ufunc, args: Sequence[Value]) -> Value:
     """One that has no primops is called as foreign code."""
     name = ufunc.__name__
     values, types = zip(*(_operand(frame, x) for x in args), strict=True)
@@ -136,9 +134,7 @@ def call_ufunc(
     if name in _FORMULAS:
         return numpy_value(_FORMULAS[name](*terms))
     if name not in NAMES:
-        return call_foreign(
-            frame, ufunc, [numpy_value(spread(x, shape)) for x in terms], {}, declare
-        )
+        return call_foreign(frame, ufunc, [numpy_value(spread(x, shape)) for x in terms], {})
     return numpy_value(
         as_array(frame, frame.call(numpy_prelude.UFUNCS[name], *operands)).cast(result)
     )
