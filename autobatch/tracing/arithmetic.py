@@ -21,7 +21,7 @@ from autobatch.instructions import (
     limits,
 )
 from autobatch.primops import LIBRARY, Term, core, defined
-from autobatch.tracing import prelude
+from autobatch.tracing import math_prelude, numpy_prelude
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.values import (
     Number,
@@ -317,11 +317,11 @@ def _power(pair: Pair) -> Value:
     message = "an int to a negative power is a float, and to any other an int; write float(a) ** b"
     (b < 0).fails(ValueError, message, limit=True)
     if (a.shape or b.shape) and exponent is None:
-        return frame.call(prelude.array_power, pair.result(a), pair.result(b))
+        return frame.call(numpy_prelude.array_power, pair.result(a), pair.result(b))
     if a.constant == 2 and not b.shape:
         return binary(frame, operator.lshift, pair.result(a.like(1)), pair.result(b))
     if exponent is None:
-        return frame.call(prelude.integer_power, *map(pair.result, (a.like(1), a, b)))
+        return frame.call(math_prelude.integer_power, *map(pair.result, (a.like(1), a, b)))
     power = pair.result(a if exponent else (a ^ a) + 1)
     for bit in f"{int(exponent):b}"[1:]:
         power = binary(frame, operator.mul, power, power)

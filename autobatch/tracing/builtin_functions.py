@@ -16,6 +16,7 @@ from autobatch.primops import Term, core
 from autobatch.tracing import (
     complex_prelude,
     math_module,
+    math_prelude,
     numpy_prelude,
     objects,
     operators,
@@ -141,7 +142,7 @@ def _pow(frame: Frame, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if mod == NONE:
         return operators.binary(frame, operator.pow, base, exp)
     return frame.call(
-        prelude.modular_power, *(integer(frame, x, "pow()") for x in (base, exp, mod))
+        math_prelude.modular_power, *(integer(frame, x, "pow()") for x in (base, exp, mod))
     )
 
 
@@ -151,13 +152,13 @@ def _round(frame: Frame, value: Value, /, ndigits: Value = NONE) -> Value:
     real(frame, value)
     digits, x = integer(frame, ndigits, "round()"), natural(frame, value)
     if x.dtype.kind != "f":
-        return frame.call(prelude.round_integer, integer(frame, value, "round()"), digits)
+        return frame.call(math_prelude.round_integer, integer(frame, value, "round()"), digits)
     n = natural(frame, digits)
     ((n < -22) | (n > 22)).fails(ValueError, "round() takes at most 22 digits either way", True)
     unit = subscript(frame, _POWERS_OF_TEN, number(abs(n)))
 
     def as_python() -> Value:
-        rounded = frame.call(prelude.round_float, number(real(frame, value)), digits, unit)
+        rounded = frame.call(math_prelude.round_float, number(real(frame, value)), digits, unit)
         return number(real(frame, rounded).cast(x.dtype))
 
     def as_numpy() -> Value:
@@ -215,8 +216,8 @@ _IN_PRELUDE: dict[Any, Any] = {
     sum: prelude.total,
     functools.reduce: prelude.reduced,
     **complex_prelude.FUNCTIONS,
-    math.dist: prelude.dist,
-    math.fsum: prelude.fsum,
+    math.dist: math_prelude.dist,
+    math.fsum: math_prelude.fsum,
     math.prod: prelude.product,
 }
 KNOWN = {*_RULES, *_IN_PRELUDE}
@@ -232,7 +233,9 @@ _FOLDED = {*math_module.RULES, abs, bool, float, int, max, min, round} - {
 
 def is_prelude(function: Any) -> bool:
     scope = getattr(function, "__globals__", None)
-    return any(scope is vars(module) for module in (prelude, complex_prelude, numpy_prelude))
+    return any(
+        scope is vars(module) for module in (prelude, complex_prelude, math_prelude, numpy_prelude)
+    )
 
 
 def is_builtin(function: Any) -> bool:

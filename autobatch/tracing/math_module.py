@@ -8,7 +8,7 @@ import numpy as np
 
 from autobatch.instructions import FLOAT, INT, PrimOp
 from autobatch.primops import LIBRARY, Term, core, defined
-from autobatch.tracing import prelude
+from autobatch.tracing import math_prelude
 from autobatch.tracing.arithmetic import Pair, float_power, integer, natural
 from autobatch.tracing.frame import Frame, number
 from autobatch.tracing.values import NONE, Value, array_shape, convert, name_of, number_type_of
@@ -161,11 +161,11 @@ RULES: dict[Any, Rule] = {
     },
     **{getattr(math, name): _of_one(LIBRARY[name], Term.is_inf) for name in ("cos", "sin", "tan")},
     **{
-        getattr(math, name): _on_floats(getattr(prelude, name))
+        getattr(math, name): _on_floats(getattr(math_prelude, name))
         for name in ("degrees", "hypot", "isclose", "radians", "remainder", "ulp")
     },
     **{
-        getattr(math, name): _on_integers(getattr(prelude, name))
+        getattr(math, name): _on_integers(getattr(math_prelude, name))
         for name in ("comb", "factorial", "gcd", "isqrt", "lcm", "perm")
     },
     math.acos: _of_one(LIBRARY["acos"], lambda x: abs(x) > 1),

@@ -254,6 +254,46 @@ def heaviside(x: Any, at_zero: Any) -> Any:
     return np.where(x == 0, at_zero, np.maximum(np.sign(x), 0))
 
 
+def array_power(base: Any, exponent: Any) -> Any:
+    power = np.ones_like(base + exponent)
+    while np.any(exponent):
+        power, base, exponent = (
+            np.where(exponent & 1, power * base, power),
+            np.square(base),
+            exponent >> 1,
+        )
+    return power
+
+
+def array_fill(array: Any, value: Any) -> None:
+    array[...] = value
+
+
+def array_flatten(array: Any) -> Any:
+    return np.copy(np.ravel(array))
+
+
+def array_item(array: Any) -> Any:
+    x = np.reshape(array, ())
+    return float(x) if x.dtype.kind == "f" else bool(x) if x.dtype.kind == "b" else int(x)
+
+
+def array_reshape(array: Any, *shape: Any) -> Any:
+    return np.reshape(array, shape[0] if len(shape) == 1 else shape)
+
+
+def array_sort(array: Any, axis: int = -1) -> None:
+    array[...] = np.sort(array, axis)
+
+
+def array_tolist(array: Any) -> Any:
+    return [array_tolist(row) for row in array] if array.ndim else array_item(array)
+
+
+def array_transpose(array: Any, *axes: Any) -> Any:
+    return np.transpose(array, None if not axes else axes[0] if len(axes) == 1 else axes)
+
+
 # By name, since SciPy is not imported. The operands arrive in NumPy's own choice of dtype.
 UFUNCS: dict[str, Any] = {
     **{

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from autobatch.instructions import UnsupportedError
-from autobatch.tracing import prelude, sequences
+from autobatch.tracing import math_prelude, numpy_prelude, prelude, sequences
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame
 from autobatch.tracing.heap import Entries, ref_of, shared_write
@@ -30,9 +30,9 @@ from autobatch.type_inference import UNBOUND, Instance, Keys, Static, Structure
 # The kind of a structure of a function and its first argument.
 METHOD = "method"
 _OF_NUMBERS = {
-    "bit_length": ("bi", int, prelude.bit_length),
-    "bit_count": ("bi", int, prelude.bit_count),
-    "is_integer": ("f", float, prelude.is_integer),
+    "bit_length": ("bi", int, math_prelude.bit_length),
+    "bit_count": ("bi", int, math_prelude.bit_count),
+    "is_integer": ("f", float, math_prelude.is_integer),
 }
 # An array's methods that are NumPy's function of the same name.
 _OF_ARRAYS = (
@@ -123,7 +123,7 @@ def _of_number(frame: Frame, owner: Value, held: Value, name: str) -> Value | No
     if name == "T":
         return frame.call(np.transpose, owner)
     if name in ("fill", "flatten", "item", "reshape", "sort", "tolist", "transpose"):
-        return _method(getattr(prelude, f"array_{name}"), owner)
+        return _method(getattr(numpy_prelude, f"array_{name}"), owner)
     facts: dict[str, Value] = {
         "shape": Structure(tuple, tuple(map(Static, shape))),
         "ndim": Static(len(shape)),
