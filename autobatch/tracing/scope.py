@@ -122,7 +122,7 @@ class Scope(Loops):
         if function.__closure__ and name in self.code.co_freevars:
             cell = function.__closure__[self.code.co_freevars.index(name)]
             return read(cell, None, name, lambda: _contents(cell))
-        scope, builtins = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        scope, builtins = function.__globals__, function.__builtins__
         if name in scope:
             return read(scope, name, name, lambda: scope.get(name, MISSING))
         return read(scope, name, name, lambda: scope.get(name, builtins.get(name, MISSING)))
