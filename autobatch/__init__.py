@@ -1,5 +1,6 @@
 """Run Python written for one example, with its branches, loops and recursion, over a batch."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from autobatch.backends import NumpyBackend, adapter
@@ -37,8 +38,13 @@ __all__ = [
 ]
 
 
+_BACKENDS = {"JaxBackend": "jax", "TensorFlowBackend": "tensorflow", "TorchBackend": "torch"}
+
+
 def __getattr__(name: str) -> Any:
-    """TensorFlow is imported only when its backend is asked for."""
-    if name == "TensorFlowBackend":
-        return adapter("tensorflow")
+    """A framework is imported only when its backend is asked for."""
+    if name in _BACKENDS:
+        return adapter(_BACKENDS[name])
+    if name in ("mcmc", "random"):
+        return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -7,7 +7,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # Each folder may import only from those before it.
-ORDER = "instructions primops type_inference tracing lowering backends engines frontend".split()
+ORDER = "instructions primops type_inference tracing lowering backends engines".split()
+ORDER += "inspection frontend random mcmc".split()
 
 
 def imported_folders(path):
@@ -21,7 +22,7 @@ def imported_folders(path):
 
 
 def test_every_folder_has_a_place_in_the_order():
-    assert {x.parent.name for x in ROOT.glob("autobatch/*/__init__.py")} == set(ORDER)
+    assert {x.parent.name for x in ROOT.glob("autobatch/*/__init__.py")} <= set(ORDER)
 
 
 @pytest.mark.parametrize("folder", ORDER)

@@ -7,6 +7,7 @@ import threading
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from queue import SimpleQueue
 
 import numpy as np
@@ -21,12 +22,18 @@ _HEADER_BYTES = object.__basicsize__
 _read_word = ctypes.c_int64.from_address
 
 
+# Set by a caller that shares the machine with others, such as a worker of a cluster.
+THREAD_SHARE: ContextVar[int | None] = ContextVar("autobatch_threads", default=None)
+
+
 def thread_count() -> int:
-    """The cores that this process may use, or the environment variable AUTOBATCH_THREADS."""
+    """The environment variable AUTOBATCH_THREADS, or the cores that this call may use."""
     if text := os.environ.get("AUTOBATCH_THREADS"):
         if not text.isdecimal() or int(text) < 1:
             raise ValueError(f"AUTOBATCH_THREADS must be a positive integer, not {text!r}")
         return int(text)
+    if share := THREAD_SHARE.get():
+        return share
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
