@@ -24,6 +24,7 @@ from autobatch.tracing import (
 )
 from autobatch.tracing.arithmetic import fold, integer, is_plain, natural
 from autobatch.tracing.frame import Frame, number
+from autobatch.tracing.impurity import impurity_remedy
 from autobatch.tracing.math_module import Rule, real, to_integer
 from autobatch.tracing.sequences import as_dict, iterable, length, subscript, truth, unpack
 from autobatch.tracing.values import (
@@ -277,12 +278,8 @@ def call_builtin(
 
 def _refusal(function: Any) -> UnsupportedError:
     name = getattr(function, "__name__", type(function).__name__)
-    owner = getattr(function, "__self__", None)
-    module = getattr(function, "__module__", None) or type(owner).__module__
-    if "random" in module or module == "time":
-        remedy = objects.RANDOM
-    elif hasattr(function, "cache_info"):
+    if hasattr(function, "cache_info"):
         remedy = f"Its cache cannot be batched. Call {name}.__wrapped__, or index a table."
     else:
         remedy = "Write it in plain Python, or mark it with autobatch.primitive or per_example."
-    return UnsupportedError(f"{name}() cannot be batched", remedy)
+    return UnsupportedError(f"{name}() cannot be batched", impurity_remedy(function) or remedy)

@@ -17,6 +17,7 @@ from autobatch.tracing.builtin_functions import (
 from autobatch.tracing.captures import Captures
 from autobatch.tracing.foreign_calls import call_elementwise, call_foreign
 from autobatch.tracing.frame import Frame, Session
+from autobatch.tracing.impurity import impurity_remedy
 from autobatch.tracing.objects import METHOD, Rule
 from autobatch.tracing.values import Closure, Value, check_container, class_of, name_of
 from autobatch.type_inference import Keys, Static, Structure
@@ -93,7 +94,9 @@ class Dispatcher(Session):
             return self.enter(frame, function, dict(zip(names, args, strict=True)))
         if numpy_functions.is_numpy(function):
             return numpy_functions.call_numpy(frame, function, args, kwargs)
-        if isinstance(function, MethodType) and "random" not in str(function.__module__):
+        if impurity_remedy(function):
+            return call_builtin(frame, function, args, kwargs)
+        if isinstance(function, MethodType):
             return self.call(
                 frame, Static(function.__func__), [Static(function.__self__), *args], kwargs
             )

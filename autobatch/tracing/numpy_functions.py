@@ -19,8 +19,8 @@ from autobatch.tracing.arrays import (
     spread,
 )
 from autobatch.tracing.frame import Frame, numpy_value
+from autobatch.tracing.impurity import impurity_remedy, module_of
 from autobatch.tracing.math_module import Rule
-from autobatch.tracing.objects import RANDOM
 from autobatch.tracing.sequences import unpack
 from autobatch.tracing.values import (
     NONE,
@@ -39,15 +39,9 @@ _ALWAYS_ARRAYS = {np.array, np.asarray, np.copy, np.squeeze, np.empty, np.full, 
 _ALWAYS_ARRAYS |= {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
 
 
-def _module_of(function: Any) -> str:
-    """For a method in C, that of its object's class."""
-    owner = getattr(function, "__self__", None)
-    return str(getattr(function, "__module__", None) or type(owner).__module__)
-
-
 def is_numpy(function: Any) -> bool:
     """Its source is no use to follow, and a refusal in it would not be at the user's line."""
-    return isinstance(function, np.ufunc) or _module_of(function).partition(".")[0] == "numpy"
+    return isinstance(function, np.ufunc) or module_of(function).partition(".")[0] == "numpy"
 
 
 def _on_constants(frame: Frame, function: Any, *args: Value, **kwargs: Value) -> Any:
@@ -202,9 +196,8 @@ def call_numpy(
         return ufuncs.call_ufunc(frame, function, args)
     if not written and function not in RULES:
         remedy = (
-            RANDOM
-            if "random" in _module_of(function)
-            else "Write it out, or mark a function that calls it with autobatch.per_example."
+            impurity_remedy(function)
+            or "Write it out, or mark a function that calls it with autobatch.per_example."
         )
         raise UnsupportedError(f"numpy.{name}() cannot be batched", remedy)
     try:

@@ -16,6 +16,7 @@ from autobatch.tracing import math_prelude, numpy_prelude, prelude, sequences
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Frame
 from autobatch.tracing.heap import Entries, ref_of, shared_write
+from autobatch.tracing.impurity import impurity_remedy
 from autobatch.tracing.values import (
     NONE,
     SizeError,
@@ -90,15 +91,12 @@ def attribute(frame: Frame, owner: Value, name: str) -> Value:
     if found is UNBOUND:
         frame.fail(AttributeError, f"no attribute {name!r}")
     if found is None:
-        random = isinstance(held, Static) and "random" in type(held.value).__module__
+        remedy = impurity_remedy(type(held.value)) if isinstance(held, Static) else None
         raise UnsupportedError(
             f".{name} is not supported on {name_of(held)}",
-            RANDOM if random else "Use a plain function, or mark one with autobatch.per_example.",
+            remedy or "Use a plain function, or mark one with autobatch.per_example.",
         )
     return found
-
-
-RANDOM = "Each member needs a value of its own: make them beforehand, and pass them in."
 
 
 def _fields(value: Structure[Value]) -> dict[str, Value]:
