@@ -6,6 +6,7 @@ from autobatch.instructions.errors import Failure
 from autobatch.instructions.flow import unused_name
 from autobatch.instructions.nodes import (
     Apply,
+    Block,
     Branch,
     Call,
     Check,
@@ -34,14 +35,11 @@ def format_program(program: Program) -> str:
 
 def format_function(function: Function) -> str:
     printer = Printer(block.label for block in function.blocks)
-    results = ", ".join(map(str, function.result_types))
-    lines = [f"function {function.name}({printer.typed(function.params)}) -> ({results}):"]
     if function.foreign:
-        return f"foreign {lines[0][:-1]}"
+        return printer.heading(function, function.blocks[0])
+    lines = []
     for block in function.blocks:
-        if block is not function.blocks[0]:
-            params = f"({printer.typed(block.params)})" if block.params else ""
-            lines.append(f"{printer.labels[block.label]}{params}:")
+        lines.append(f"{printer.heading(function, block)}:")
         lines += [f"    {printer.node(node)}" for node in (*block.body, block.terminator)]
     return "\n".join(lines)
 
@@ -71,6 +69,13 @@ class Printer:
 
     def typed(self, variables: Iterable[Var]) -> str:
         return ", ".join(f"{self.operand(var)}: {var.type}" for var in variables)
+
+    def heading(self, function: Function, block: Block) -> str:
+        params = f"({self.typed(block.params)})"
+        if block is not function.blocks[0]:
+            return self.labels[block.label] + (params if block.params else "")
+        kind = "foreign function" if function.foreign else "function"
+        return f"{kind} {function.name}{params} -> ({', '.join(map(str, function.result_types))})"
 
     def node(self, node: Instruction | Terminator) -> str:
         args = self.listed(reads(node))

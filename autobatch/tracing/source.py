@@ -9,7 +9,8 @@ import linecache
 import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -22,6 +23,10 @@ Node = Any
 # Parsing silences warnings, which only one thread at a time may do.
 _SILENCING = threading.RLock()
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+# Set by tools that look inside a program. It gives the tree to trace in place of a function's own.
+REWRITE: ContextVar[Callable[[FunctionType, Node], Node] | None] = ContextVar(
+    "autobatch_rewrite", default=None
+)
 
 
 def remember_source(function: FunctionType) -> str:
@@ -42,7 +47,7 @@ def parse(function: FunctionType) -> Node:
             linecache.checkcache(code.co_filename)
             tree = _find(code, remember_source(function))
     if tree is not None:
-        return tree
+        return rewrite(function, tree) if (rewrite := REWRITE.get()) else tree
     if remember_source(function):
         problem = f"the source of {code.co_name} is not the code that was imported"
         remedy = "If the file was edited, reload the module or restart Python."
