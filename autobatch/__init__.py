@@ -10,11 +10,13 @@ from autobatch.frontend import (
     Status,
     batch,
     batchify,
+    check,
     per_example,
     primitive,
     truthy,
     unbatchify,
 )
+from autobatch.inspection import DifferenceError
 from autobatch.instructions import TensorType, UnsupportedError
 from autobatch.type_inference import TypeMismatchError
 
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Batched",
     "Context",
+    "DifferenceError",
     "NumpyBackend",
     "Status",
     "TensorType",
@@ -31,6 +34,7 @@ __all__ = [
     "UnsupportedError",
     "batch",
     "batchify",
+    "check",
     "per_example",
     "primitive",
     "truthy",

@@ -1,5 +1,6 @@
 """What users call: bind arguments, keep compiled programs, pick an engine, raise errors."""
 
+from autobatch.frontend.checking import check
 from autobatch.frontend.context import Context, truthy
 from autobatch.frontend.decorator import Batched, batch
 from autobatch.frontend.examples import batchify, unbatchify
@@ -12,6 +13,7 @@ __all__ = [
     "Status",
     "batch",
     "batchify",
+    "check",
     "per_example",
     "primitive",
     "truthy",

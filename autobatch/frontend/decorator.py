@@ -5,20 +5,26 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from autobatch.backends import NUMPY, Backend
 from autobatch.frontend.arguments import Arguments
+from autobatch.frontend.blockwise.detection import has_dask_array
 from autobatch.frontend.calling import BatchedCall
 from autobatch.frontend.compilation import Cache, Compiled
 from autobatch.frontend.failures import Status
 from autobatch.frontend.host import Registry
+from autobatch.frontend.inspecting import Subject
 from autobatch.frontend.options import Options
 from autobatch.frontend.plain import PLAIN_RUN, run_plain
+from autobatch.inspection import Explanation, Profile
 from autobatch.instructions import Program
 from autobatch.tracing import Decorated, remember_source
+
+if TYPE_CHECKING:
+    from autobatch.frontend.blockwise.blocks import Blocks
 
 
 class Batched(Decorated):
@@ -43,7 +49,10 @@ class Batched(Decorated):
             self._names = tuple(x.name or f"x{at}" for at, x in enumerate(function.main.params))
         else:
             raise TypeError(f"batch takes a function made by def or lambda, not {function!r}")
-        self._options, self.cache = options, Cache(function, registry)
+        self._new_cache = functools.partial(Cache, function, registry)
+        self._options, self.cache = options, self._new_cache()
+        # Programs for Dask's workers. They never run here, so they hold no machine code.
+        self._shipped = self._new_cache()
         # In a context, plain Python would not give the primitives their batch axis.
         self._is_plain = isinstance(function, FunctionType) and registry is None
 
@@ -52,6 +61,19 @@ class Batched(Decorated):
         other = object.__new__(type(self))
         vars(other).update(vars(self), _options=replace(self._options, **changes))
         return other
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """How this call would run: its engine, types, stacks and IR. It is traced, and not run."""
+        if blocks := self._blocks(args, kwargs, self._options):
+            explanation = self.subject(*blocks.template.example()).explain()
+            return replace(explanation, shape=tuple(map(sum, blocks.chunks)))
+        return self.subject(args, kwargs).explain()
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Run this call slowly, and count the executions and the members of each source line."""
+        if isinstance(self.__wrapped__, Program):
+            raise TypeError("a program that was built by hand has no source lines to profile")
+        return self.subject(args, kwargs).profile()
 
     def __repr__(self) -> str:
         return f"<batched function {self.__name__}>"
@@ -64,7 +86,11 @@ class Batched(Decorated):
         if named is self:
             return self.__name__
         by_name = isinstance(named, Batched) and named.__wrapped__ is self.__wrapped__
-        return Batched, (named if by_name else self.__wrapped__, self._options)
+        return (Batched, (named, self._options)) if by_name else self.by_value()
+
+    def by_value(self) -> Any:
+        """What to pickle for a process that may not be able to import this function."""
+        return Batched, (self.__wrapped__, self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if PLAIN_RUN.get() is not None and self._is_plain:
@@ -74,19 +100,67 @@ class Batched(Decorated):
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Arguments:
         return Arguments(self._names, args, kwargs, options)
 
-    def compiled(self, arguments: Arguments, options: Options) -> Compiled:
+    def compiled(
+        self, arguments: Arguments, options: Options, cache: Cache | None = None
+    ) -> Compiled:
         backend = arguments.backend if options.backend in (None, NUMPY) else options.backend
-        return self.cache.compiled(arguments.signature, arguments.described, backend or NUMPY)
+        cache = cache or self.cache
+        return cache.compiled(arguments.signature, arguments.described, backend or NUMPY)
+
+    def subject(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Subject:
+        """A call to look into. Of Dask arrays it takes the first block."""
+        options = self._options
+        if blocks := self._blocks(args, kwargs, options):
+            args, kwargs = blocks.first()
+        arguments = self.bind(args, kwargs, options)
+        if arguments.shape is None:
+            raise ValueError(
+                "none of these arguments has a batch axis, so the call is plain Python"
+            )
+        compiled = self.compiled(arguments, options)
+        return Subject(
+            self.__name__,
+            self._as_python(compiled),
+            compiled,
+            arguments,
+            options,
+            lambda: self.compiled(arguments, options, self._new_cache()),
+        )
+
+    def _as_python(self, compiled: Compiled) -> Callable[..., Any] | None:
+        """The function, if plain Python can run it for one member."""
+        function = self.__wrapped__
+        can_run = self._is_plain or (callable(function) and not compiled.has_foreign)
+        return function if can_run else None
+
+    def _blocks(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    ) -> "Blocks | None":
+        """The call in blocks, if it has a Dask array and a batch axis."""
+        if not has_dask_array(args, kwargs):
+            return None
+        from autobatch.frontend.blockwise.blocks import Blocks
+
+        blocks = Blocks(self._names, (args, kwargs), options)
+        return blocks if blocks.chunks else None
+
+    def _call_lazily(self, blocks: "Blocks", options: Options) -> Any:
+        from autobatch.frontend.blockwise.graph import LazyCall
+        from autobatch.frontend.blockwise.tasks import Job
+
+        example = self.bind(*blocks.template.example(), options)
+        compiled = self.compiled(example, options, self._shipped)
+        plain = self._as_python(compiled)
+        job = Job.of(self.__name__, self._names, plain, compiled, blocks.template, options)
+        return LazyCall(job, blocks, compiled.traced).result(options.errors == "status")
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Any:
+        if blocks := self._blocks(args, kwargs, options):
+            return self._call_lazily(blocks, options)
         arguments, function = self.bind(args, kwargs, options), self.__wrapped__
         if arguments.shape is not None:
             compiled = self.compiled(arguments, options)
-            replayed = (
-                function
-                if self._is_plain or (callable(function) and not compiled.has_foreign)
-                else None
-            )
+            replayed = self._as_python(compiled)
             return BatchedCall(self.__name__, replayed, compiled, arguments, options).result()
         if not callable(function):
             raise TypeError("a program that was built by hand needs at least one batched argument")

@@ -1,0 +1,1 @@
+"""Calls on Dask arrays, which run later, block by block. Only `detection` works without Dask."""
