@@ -1,4 +1,4 @@
-"""The native engine against jax.jit(jax.vmap(...)) of hand-written while_loop versions."""
+"""Calls made eagerly and inside jax.jit, against a jitted vmap of hand-written while_loops."""
 
 import jax
 import jax.numpy as jnp
@@ -54,21 +54,23 @@ def van_der_pol(mu, start):
     return while_loop(lambda state: state[0] < 5.0, step, (0.0, 0.01, start, 0.0))[2:]
 
 
+def waiting(function, args):
+    return lambda: jax.block_until_ready(function(*args))
+
+
 def main():
     jax.config.update("jax_enable_x64", True)
     options = command_line(__doc__, members=100_000)
-    table = Table("JAX", options.repeats)
-    for peer in (collatz, gcd, mandelbrot, kepler, van_der_pol):
-        if (name := peer.__name__) in (options.names or [name]):
-            function, make_args = scalar.CASES[name]
-            args = make_args(np.random.default_rng(0), options.members)
-            ours, theirs, placed = (
-                autobatch.batch(function),
-                jax.jit(jax.vmap(peer)),
-                jax.device_put(args),
-            )
-            table.add(name, lambda: ours(*args), lambda: jax.block_until_ready(theirs(*placed)))  # noqa: B023
-    table.close()
+    for title, wrap in (("Called eagerly", lambda x: x), ("Inside jax.jit", jax.jit)):
+        print(f"\n{title}:")
+        table = Table("JAX", options.repeats)
+        for peer in (collatz, gcd, mandelbrot, kepler, van_der_pol):
+            if (name := peer.__name__) in (options.names or [name]):
+                function, make_args = scalar.CASES[name]
+                args = jax.device_put(make_args(np.random.default_rng(0), options.members))
+                ours, theirs = wrap(autobatch.batch(function)), jax.jit(jax.vmap(peer))
+                table.add(name, waiting(ours, args), waiting(theirs, args))
+        table.close()
 
 
 if __name__ == "__main__":

@@ -1,9 +1,38 @@
 import functools
+import importlib
 
 import pytest
 
 import autobatch
 from autobatch.engines.native.target import available_targets
+
+FRAMEWORKS = ("dask", "distributed", "jax", "keras", "tensorflow", "torch")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-frameworks",
+        action="store_true",
+        help="fail, rather than skip, each test that needs a package which is not installed",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--require-frameworks"):
+        patch = pytest.MonkeyPatch()
+        patch.setattr(pytest, "importorskip", lambda name, **_: importlib.import_module(name))
+        config.add_cleanup(patch.undo)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """The manual's code, for one, imports its frameworks as a user would."""
+    try:
+        return (yield)
+    except ModuleNotFoundError as error:
+        if error.name in FRAMEWORKS:
+            pytest.importorskip(error.name)
+        raise
 
 
 @pytest.fixture(autouse=True)

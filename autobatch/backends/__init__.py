@@ -2,14 +2,21 @@
 
 import functools
 import importlib
+from types import FunctionType
 from typing import Any
+
+import numpy as np
 
 from autobatch.backends.interface import Backend, State, Tensor
 from autobatch.backends.numpy_backend import NUMPY, NumpyBackend
+from autobatch.instructions import Array
 
-_TENSORFLOW = "tensorflow_backend.TensorFlowBackend"
 # The adapter for each package.
-_ADAPTERS = {"tensorflow": _TENSORFLOW, "keras": _TENSORFLOW, "tf_keras": _TENSORFLOW}
+_ADAPTERS = {
+    **dict.fromkeys(("tensorflow", "keras", "tf_keras"), "tensorflow_backend.TensorFlowBackend"),
+    **dict.fromkeys(("jax", "jaxlib"), "jax_backend.JaxBackend"),
+    "torch": "torch_backend.TorchBackend",
+}
 
 
 def adapter(package: str) -> Any:
@@ -27,18 +34,43 @@ def _from_modules(*modules: Any) -> Backend | None:
 def backend_of_tensor(value: Any) -> Backend | None:
     """The backend of a framework's tensor or variable."""
     kind = type(value)
-    return (
-        backend_of_code(value)
-        if hasattr(kind, "__array__") and kind.__module__ != "numpy"
-        else None
-    )
+    if not hasattr(kind, "__array__") or kind.__module__ == "numpy":
+        return None
+    return _from_modules(*(base.__module__ for base in kind.__mro__))
 
 
 def backend_of_code(value: Any) -> Backend | None:
     """The backend of a framework's function, or of an instance or method of one of its classes."""
+    if isinstance(value, FunctionType):
+        # What `jax.grad` makes has the module of the function that it wraps.
+        return _from_modules(value.__module__, value.__globals__.get("__name__"))
     owner = getattr(value, "__self__", value)
     modules = (base.__module__ for base in type(owner).__mro__)
     return _from_modules(getattr(value, "__module__", None), *modules)
+
+
+def is_librarys_own(callee: Any) -> bool:
+    """Whether a framework itself defines `callee`, as it does not a subclass or a wrapper."""
+    owner = callee if getattr(callee, "__self__", None) is None else callee.__self__
+    return _from_modules(getattr(owner, "__module__", None)) is not None
+
+
+def combined(*backends: Backend | None) -> Backend:
+    """The first that is a framework's. NumPy goes with any, but no two others go together."""
+    first, *others = [x for x in backends if x and x != NUMPY] or [NUMPY]
+    for other in others:
+        if other.name != first.name:
+            raise TypeError(
+                f"this call mixes {first.name} and {other.name}. Convert the arrays of one to the "
+                f"other, or to NumPy, and call the functions of only one."
+            )
+    return first
+
+
+def as_numpy(value: Any) -> Array:
+    """The values in an array of any library."""
+    backend = backend_of_tensor(value)
+    return backend.to_numpy(backend.convert(value)) if backend else np.asarray(value)
 
 
 __all__ = [
@@ -48,6 +80,9 @@ __all__ = [
     "State",
     "Tensor",
     "adapter",
+    "as_numpy",
     "backend_of_code",
     "backend_of_tensor",
+    "combined",
+    "is_librarys_own",
 ]

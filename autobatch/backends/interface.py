@@ -1,9 +1,11 @@
 """What the engines and the frontend need from an array library."""
 
-from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, Self
 
-from autobatch.instructions import Array, PrimOp, TensorType
+from autobatch.backends.dialect import Dialect
+from autobatch.instructions import Array, DType, PrimOp, TensorType
 
 # An array of the backend's own kind.
 Tensor = Any
@@ -11,17 +13,49 @@ State = list[Tensor]
 Flat = Callable[..., list[Tensor]]
 
 
+class UnusableTensor(TypeError):
+    """Its message says what is wrong with a tensor, and goes after the tensor's name."""
+
+
 class Backend:
     """The methods that have a body here suit a library with no graphs and no gradients."""
 
+    name = "NumPy"
+    dialect = Dialect()
     # Those that `apply` takes. The others are replaced by their definitions.
     primops: Container[PrimOp]
     has_gradients = False
+    # Whether a failed member can raise from inside the caller's compiled computation.
+    raises_when_compiled = False
+    # How users cut a value off from its gradient, and how they get one from us.
+    stop_gradient = gradient_remedy = ""
+    # How users get the dtypes that are `narrowed`.
+    widening_remedy = ""
+
+    @property
+    def narrowed(self) -> Mapping[DType, DType]:
+        """The dtypes that the user's settings rule out, each with the one that stands for it."""
+        return {}
 
     @property
     def always_stages(self) -> bool:
         """Whether the user asked for one compiled computation."""
         return False
+
+    def beside(self, values: Sequence[Any]) -> Self:
+        """This backend for a call made now on the tensors `values`: on their device, for one."""
+        return self
+
+    def computing(self) -> AbstractContextManager[Any]:
+        """The library's settings for our own operations, which may be on any supported dtype."""
+        return nullcontext()
+
+    def users_settings(self) -> AbstractContextManager[Any]:
+        """Inside `computing`, the settings for the user's code."""
+        return nullcontext()
+
+    def register(self, container: type) -> None:
+        """Let a class with `tree_flatten` and `tree_unflatten` into and out of graphs."""
 
     def apply(self, op: PrimOp, args: Sequence[Tensor], attrs: tuple[Hashable, ...]) -> Tensor:
         raise NotImplementedError
@@ -33,6 +67,10 @@ class Backend:
     def adopt(self, value: Any) -> Tensor:
         """Like `convert`, for an array that nothing else will use."""
         return self.convert(value)
+
+    def copy(self, value: Tensor) -> Tensor:
+        """A tensor that may be written to without changing `value`."""
+        return value
 
     def to_numpy(self, value: Tensor) -> Array:
         """The same memory, where the processor can reach it."""
@@ -122,24 +160,34 @@ class Backend:
     def is_on_host(self, value: Tensor) -> bool:
         return True
 
+    def is_tracing(self) -> bool:
+        """Whether a transformation is in progress whose tensors must not outlive it."""
+        return False
+
+    def is_transient(self, value: Tensor) -> bool:
+        """Whether `value` is one of those tensors."""
+        return False
+
+    def prefers_graph(self, values: Sequence[Tensor]) -> bool:
+        """Whether a graph of our own is the best way to run a call on `values`, if not natively."""
+        return False
+
     def is_watched(self, values: Sequence[Tensor]) -> bool:
         """Whether a gradient with respect to one of `values` is being recorded."""
         return False
 
     def without_gradient(
-        self, results: list[Tensor], sources: Sequence[Tensor], why: str
+        self, results: list[Tensor], sources: Sequence[Tensor], why: str, tangents: bool = False
     ) -> list[Tensor]:
-        """`results`, such that asking for their gradient with respect to `sources` is an error."""
+        """`results`, such that asking for their gradient with respect to `sources` is an error.
+
+        With `tangents`, they came from the library's operations, so forward mode may stand.
+        """
         return results
 
-    def operation(self, callee: Any) -> str | None:
-        """NumPy's name for one of the library's elementwise functions."""
-        return None
-
-    def is_pure(self, function: Flat, types: Sequence[TensorType]) -> bool:
-        """Call `function` on symbolic tensors, and say whether it always gives one result."""
-        raise NotImplementedError
-
-    def vectorize(self, function: Flat, types: Sequence[TensorType]) -> Flat:
-        """Takes a count of rows, then the arguments. Maps `function` over the batched ones."""
-        raise NotImplementedError
+    def no_gradient(self, why: str) -> str:
+        """The message of that error."""
+        return (
+            f"{why} gives no gradient. {self.gradient_remedy}, with {self.name} code throughout; "
+            f"or cut its result off with {self.stop_gradient}."
+        )

@@ -26,6 +26,9 @@ class NumpyBackend(Backend):
             return array
         return np.array(array, array.dtype.newbyteorder("="), order="C")
 
+    def copy(self, value: Tensor) -> Tensor:
+        return value.copy()
+
     def to_numpy(self, value: Tensor) -> Array:
         return np.asarray(value)
 

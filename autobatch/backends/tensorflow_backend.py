@@ -4,37 +4,18 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from types import FunctionType
 from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from autobatch.backends.interface import Backend, Flat, State, Tensor
-from autobatch.backends.tensorflow_primops import FUNCTIONS, OPERATIONS, gather
-from autobatch.instructions import Array, PrimOp, TensorType, UnsupportedError
+from autobatch.backends.tensorflow_dialect import TensorFlowDialect, specs
+from autobatch.backends.tensorflow_primops import OPERATIONS, gather
+from autobatch.instructions import Array, PrimOp, TensorType
 
 # A small array is quicker to copy than to share, and TensorFlow shares only aligned ones.
 _COPIED_BYTES, _ALIGNMENT = 1 << 16, 64
-# Whether these raise depends on their operands' values. XLA lets them give garbage.
-_MAY_RAISE = (
-    "Gather",
-    "ResourceGather",
-    "MatrixInverse",
-    "MatrixSolve",
-    "Cholesky",
-    "FloorDiv",
-    "FloorMod",
-    "Assert",
-    "CheckNumerics",
-    "TensorScatter",
-    "ScatterNd",
-)
-_READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VarHandleOp")
-
-
-def _specs(types: Sequence[TensorType]) -> list[Any]:
-    return [tf.TensorSpec(x.shape, x.dtype) for x in types]
 
 
 def _floats(values: Sequence[Any]) -> list[Tensor]:
@@ -47,7 +28,10 @@ class TensorFlowBackend(Backend):
 
     jit_compile: bool = False
     primops = frozenset(OPERATIONS)
+    name, dialect = "TensorFlow", TensorFlowDialect()
     has_gradients = True
+    stop_gradient = "tf.stop_gradient"
+    gradient_remedy = 'Call the function eagerly with engine="stackless" or "auto"'
 
     @property
     def always_stages(self) -> bool:
@@ -158,7 +142,7 @@ class TensorFlowBackend(Backend):
             return None
         staged = tf.function(
             lambda *args: [tf.stop_gradient(x) for x in function(*args)],
-            input_signature=_specs(types),
+            input_signature=specs(types),
             autograph=False,
             jit_compile=self.jit_compile,
         ).get_concrete_function()
@@ -212,12 +196,9 @@ class TensorFlowBackend(Backend):
         return watched
 
     def without_gradient(
-        self, results: list[Tensor], sources: Sequence[Tensor], why: str
+        self, results: list[Tensor], sources: Sequence[Tensor], why: str, tangents: bool = False
     ) -> list[Tensor]:
-        message = (
-            f'{why} gives no gradient. Call the function eagerly with engine="stackless" or "auto"'
-        )
-        message += ", and with TensorFlow code throughout; or wrap its result in tf.stop_gradient."
+        message = self.no_gradient(why)
         if not (floats := _floats(results)):
             return results
 
@@ -245,44 +226,3 @@ class TensorFlowBackend(Backend):
                 for x, y in zip(tied, floats, strict=True)
             )
         return [next(guarded) if x.dtype.is_floating else x for x in results]
-
-    def operation(self, callee: Any) -> str | None:
-        return FUNCTIONS.get(callee) if isinstance(callee, FunctionType) else None
-
-    def is_pure(self, function: Flat, types: Sequence[TensorType]) -> bool:
-        graph = tf.function(function, autograph=False).get_concrete_function(*_specs(types)).graph
-        effects = {op.type for op in graph.get_operations() if op.op_def.is_stateful} - {*_READS}
-        writes = any(name.startswith(("Assign", "ResourceScatter")) for name in effects)
-        if writes and not any(x.is_batched for x in types):
-            raise UnsupportedError(
-                "this call writes to a variable, which all members share",
-                "Call it outside the batch, or with training=False, or in a primitive.",
-            )
-        every = graph.as_graph_def()
-        nodes = [
-            *every.node,
-            *(node for inner in every.library.function for node in inner.node_def),
-        ]
-        if not any(x.is_batched for x in types) and any(
-            "_gradient_op_type" in node.attr and node.op == "IdentityN" for node in nodes
-        ):
-            raise UnsupportedError(
-                "this call has a custom gradient, which tf.vectorized_map would drop",
-                "Mark it with autobatch.primitive, which gives it the whole batch.",
-            )
-        return not effects and not any(node.op.startswith(_MAY_RAISE) for node in nodes)
-
-    def vectorize(self, function: Flat, types: Sequence[TensorType]) -> Flat:
-        def mapped(count: Tensor, *args: Tensor) -> list[Tensor]:
-            def one(parts: list[Tensor]) -> list[Tensor]:
-                rows = iter(parts[1:])
-                return function(
-                    *(next(rows) if t.is_batched else x for x, t in zip(args, types, strict=True))
-                )
-
-            rows = [x for x, t in zip(args, types, strict=True) if t.is_batched]
-            return list(tf.vectorized_map(one, [tf.range(count), *rows], warn=False))
-
-        signature = [tf.TensorSpec((), tf.int64), *_specs(types)]
-        staged: Flat = tf.function(mapped, input_signature=signature, autograph=False)
-        return staged

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from autobatch.backends.interface import Tensor
+from autobatch.backends.tables import library_of
 from autobatch.instructions import PrimOp
 from autobatch.primops import LIBRARY, core
 
@@ -140,13 +141,6 @@ def _tamed(x: Tensor) -> Tensor:
     return tf.where(tf.abs(x) > 30, tf.sign(x) * 30, x)
 
 
-def _library(name: str) -> Callable[..., Tensor]:
-    function = getattr(tf.math, name)
-    return lambda *args: function(*(x for x in args if not isinstance(x, str)))
-
-
-_SAME_NAME = "acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 lgamma log log1p"
-_SAME_NAME += " nextafter pow sin sinh tan tanh"
 OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
     core.add: _in_order("AddV2"),
     core.subtract: _in_order("Sub"),
@@ -181,15 +175,8 @@ OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
     core.reshape: _reshape,
     core.reduce: _reduce,
     core.contract: _contract,
-    **{LIBRARY[name]: _library(name) for name in _SAME_NAME.split()},
+    **library_of(tf.math),
     # These two give NaN for an infinity.
     LIBRARY["erf"]: lambda x, *exact: tf.math.erf(_tamed(x)),
     LIBRARY["erfc"]: lambda x, *exact: tf.math.erfc(_tamed(x)),
-}
-
-# TensorFlow's functions that users call and that have a primop, with NumPy's name for each.
-FUNCTIONS = {
-    **{getattr(tf.math, name): name for name in f"{_SAME_NAME} sqrt floor ceil negative".split()},
-    **{getattr(tf.math, name): name for name in ("add", "subtract", "multiply", "divide", "lbeta")},
-    tf.math.abs: "absolute",
 }

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 
-from autobatch.backends import NUMPY, Backend, Tensor, backend_of_tensor
+from autobatch.backends import NUMPY, Backend, Tensor, as_numpy, backend_of_tensor, combined
+from autobatch.backends.interface import UnusableTensor
 from autobatch.frontend.foreign import as_member
 from autobatch.frontend.options import Options
 from autobatch.frontend.structures import NAMESPACE, closed, opened, to_structure
@@ -34,11 +35,25 @@ def _is_leaf(value: Any) -> bool:
     return type(value) is list or (type(value) is not dict and isinstance(value, Mapping))
 
 
-class Arguments:
-    """One call's arguments. `shape` is that of the batch, or `None` if nothing is batched.
+class Signature(NamedTuple):
+    """Calls with equal signatures can share a compiled program."""
 
-    Calls with equal `signature` can share a compiled program.
-    """
+    tree: Any
+    keywords: tuple[str, ...]
+    kinds: tuple[Hashable, ...]
+    backend: Backend
+    # Whether any argument is a framework's tensor, and whether any is a NumPy array of rows.
+    has_tensors: bool
+    has_arrays: bool
+
+    @property
+    def holds_objects(self) -> bool:
+        plain = str | bytes | int | None
+        return any(isinstance(x, Static) and not isinstance(x.value, plain) for x in self.kinds)
+
+
+class Arguments:
+    """One call's arguments. `shape` is that of the batch, or `None` if nothing is batched."""
 
     def __init__(
         self, names: Sequence[str], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
@@ -51,7 +66,12 @@ class Arguments:
             self._leaves, self._tree = _flatten(values, _is_leaf)
         args, kwargs = values[: len(args)], dict(zip(kwargs, values[len(args) :], strict=True))
         self._count = len(args)
-        self.backend: Backend = NUMPY
+        self.backend: Backend = options.backend or NUMPY
+        if tensors := [
+            x for x in self._leaves if type(x) is not np.ndarray and backend_of_tensor(x)
+        ]:
+            self.backend = combined(self.backend, *map(backend_of_tensor, tensors))
+        self.backend = self.backend.beside(tensors)
         # For each leaf that is batched: its array, with the batch axes first.
         self._arrays: dict[int, Tensor] = {}
         self._ndim = options.batch_ndim
@@ -66,7 +86,13 @@ class Arguments:
         self.batched: list[Tensor] = []
         self.shared: list[Tensor] = []
         self._kinds = [self._sort(at) for at in range(len(self._leaves))] if self._arrays else []
-        self.signature: Hashable = (self._tree, self._keywords, *self._kinds)
+        has_arrays = self.backend != NUMPY and any(
+            isinstance(x, np.ndarray) and x.ndim > (self._ndim if at in self._arrays else 0)
+            for at, x in enumerate(self._leaves)
+        )
+        self.signature = Signature(
+            self._tree, self._keywords, tuple(self._kinds), self.backend, bool(tensors), has_arrays
+        )
 
     def _axes(
         self, in_axes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -105,9 +131,11 @@ class Arguments:
         leaf = self._leaves[at]
         if type(leaf) is np.ndarray and is_supported(leaf.dtype):
             return leaf
-        if backend := backend_of_tensor(leaf):
-            self.backend = backend
-            return self._checked(at, backend.convert(leaf))
+        if backend_of_tensor(leaf):
+            try:
+                return self._checked(at, self.backend.convert(leaf))
+            except UnusableTensor as error:
+                raise TypeError(f"{self._name(at)} {error}") from None
         if isinstance(leaf, np.ma.MaskedArray):
             raise TypeError(
                 f"{self._name(at)} is a masked array; fill or drop its masked entries first"
@@ -202,12 +230,21 @@ class Arguments:
         ]
         return self._split([to_structure(x, _known_leaf) for x in self._tree.unflatten(leaves)])
 
-    def member(self, at: int) -> tuple[list[Any], dict[str, Any], list[Any]]:
-        """The arguments that the loop would pass for one member, and which of them are shared."""
-        leaves = list(self._leaves)
+    def member(self, at: int, tensors: bool = False) -> tuple[list[Any], dict[str, Any], list[Any]]:
+        """The arguments that the loop would pass for one member, and which of them are shared.
+
+        A framework's arrays become NumPy's, unless they are to stay `tensors`.
+        """
+        leaves = [
+            as_numpy(x) if backend_of_tensor(x) and not (tensors or n in self._arrays) else x
+            for n, x in enumerate(self._leaves)
+        ]
+        shared = list(leaves)
         for leaf, array in zip(self._arrays, self.batched, strict=True):
-            leaves[leaf] = as_member(np.asarray(array[at])[()])
-        return *self._split(list(closed(self._tree.unflatten(leaves)))), self._leaves
+            leaves[leaf] = as_member(as_numpy(array[at])[()])
+            if tensors and backend_of_tensor(array):
+                leaves[leaf] = self.backend.convert(as_numpy(array[at]).copy())
+        return *self._split(list(closed(self._tree.unflatten(leaves)))), shared
 
     def _split(self, values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         return values[: self._count], dict(zip(self._keywords, values[self._count :], strict=True))

@@ -11,12 +11,14 @@ from autobatch.backends import NUMPY, Backend, Tensor
 from autobatch.engines import MaskedEngine, Outcome
 from autobatch.frontend.arguments import Arguments
 from autobatch.frontend.compilation import Compiled
-from autobatch.frontend.failures import Status, replay, stand_in
+from autobatch.frontend.failures import StandIns, Status, replay, stand_in
 from autobatch.frontend.foreign import LOG, Log
 from autobatch.frontend.options import Options
 from autobatch.frontend.structures import from_structure
 from autobatch.instructions import Failure, UnsupportedError
 from autobatch.primops import core
+
+_OF_OPERATORS = (IndexError, OverflowError, ZeroDivisionError)
 
 
 class BatchedCall:
@@ -36,9 +38,7 @@ class BatchedCall:
             compiled,
             arguments,
         )
-        self._backend = backend = (
-            compiled.backend if options.backend in (None, NUMPY) else options.backend or NUMPY
-        )
+        self._backend = backend = compiled.backend
         self._shape = arguments.shape or ()
         self._eager, self._keep_going = backend.mode() == "eager", options.errors == "status"
         self._depth = options.depth(self._eager)
@@ -64,10 +64,14 @@ class BatchedCall:
         self._batched, self._shared = inputs[:count], inputs[count:]
 
     def result(self) -> Any:
+        with self._backend.computing():
+            return self._result()
+
+    def _result(self) -> Any:
         backend, size = self._backend, math.prod(self._shape)
-        if not self._eager:
+        if not self._eager and not (type(size) is int and size == 0):
             return self._in_graph(size)
-        log = Log(watched=[] if self._kind == "native" and backend.has_gradients else None)
+        log = self._new_log()
         outcome, self._log = self._run(size, self._batched, log), log
         if outcome.first:
             raise self._error(outcome.first[0], outcome.failures[outcome.first[1] - 1])
@@ -80,10 +84,15 @@ class BatchedCall:
             and not (self._checked and self._kind == "native")
         ):
             sources = [*self._tensors, *(log.watched or ())]
-            results = backend.without_gradient(results, sources, f"the {self._kind} engine")
+            results = backend.without_gradient(
+                results, sources, f"the {self._kind} engine", self._kind == "masked"
+            )
         if (codes := outcome.codes) is None:
             return self._structured(results)
-        return self._with_status(results, backend.convert(codes), outcome.failures)
+        return self._with_status(results, backend.adopt(codes), outcome.failures, codes.any())
+
+    def _new_log(self) -> Log:
+        return Log(watched=[] if self._kind == "native" and self._backend.has_gradients else None)
 
     def _run(self, size: int, batched: Sequence[Tensor], log: Log) -> Outcome:
         if not size:
@@ -102,7 +111,8 @@ class BatchedCall:
         backend, engine = self._backend, self._engine
         assert isinstance(engine, MaskedEngine)
         possible = [x for x in engine.failures if not x.foreign]
-        if possible and backend.mode() == "compiled" and not self._keep_going:
+        can_raise = backend.mode() != "compiled" or backend.raises_when_compiled
+        if possible and not (can_raise or self._keep_going):
             raise UnsupportedError(
                 f"{self._name} can fail with {possible[0].error.__name__}, and nothing can raise "
                 f"inside an XLA compilation",
@@ -113,10 +123,10 @@ class BatchedCall:
             size, self._batched, self._shared, self._depth, self._keep_going
         )
         results = backend.without_gradient(
-            results, self._tensors, "the masked engine, the one for graphs,"
+            results, self._tensors, "the masked engine, the one for graphs,", tangents=True
         )
         if self._keep_going:
-            return self._with_status(results, codes, failures)
+            return self._with_status(results, codes, failures, may_have_failed=True)
         if possible:
             reasons = [f"{x.error.__name__}: {x.message}\n  {x.location}" for x in failures]
             results = backend.fail_where(codes, reasons, results)
@@ -128,34 +138,37 @@ class BatchedCall:
         return from_structure(self._compiled.traced.result, iter(results))
 
     def _with_status(
-        self, results: list[Tensor], codes: Tensor, failures: Sequence[Failure]
+        self,
+        results: list[Tensor],
+        codes: Tensor,
+        failures: Sequence[Failure],
+        may_have_failed: bool,
     ) -> Any:
         backend = self._backend
         ok = backend.apply(core.equal, [codes, backend.convert(np.int32(0))], ())
-        if not (self._eager and backend.to_numpy(ok).all()):
+        if may_have_failed:
             results = [_blanked(backend, ok, x) for x in results]
 
         def explain(at: int, code: int) -> BaseException:
-            return (
-                self._error(at, failures[code - 1]) if self._eager else stand_in(failures[code - 1])
-            )
+            with backend.computing():
+                return self._error(at, failures[code - 1])
 
+        backend.register(Status)
         status = Status(
-            backend.reshape(ok, self._shape), backend.reshape(codes, self._shape), explain
+            backend.reshape(ok, self._shape),
+            backend.reshape(codes, self._shape),
+            explain if self._eager else StandIns(tuple(failures)),
         )
         return self._structured(results), status
 
     def _error(self, at: int, failure: Failure) -> BaseException:
         """The member's own exception, with a note of its index and its arguments."""
-        args, kwargs, shared = self._arguments.member(at)
-        error = None
+        args, kwargs, _ = self._arguments.member(at)
         if failure.foreign:
-            self._run(1, [x[at : at + 1] for x in self._batched], log := Log())
+            self._run(1, [x[at : at + 1] for x in self._batched], log := self._new_log())
             error = log.error or self._log.error
-        elif self._function and not failure.limit:
-            error = replay(
-                self._function, args, kwargs, shared, failure, same_types=self._backend is NUMPY
-            )
+        else:
+            error = self._replayed(at, failure)
         error = stand_in(failure) if error is None else error
         position = [int(i) for i in np.unravel_index(at, self._shape)]
         index = position[0] if len(position) == 1 else tuple(position)
@@ -164,6 +177,18 @@ class BatchedCall:
             *(f"{key}={reprlib.repr(x)}" for key, x in kwargs.items()),
         ]
         error.add_note(f"raised for member {index} of the batch: {self._name}({', '.join(shown)})")
+        return error
+
+    def _replayed(self, at: int, failure: Failure) -> BaseException | None:
+        """Tensors may run past a failure that NumPy's arrays and Python's numbers stop at."""
+        backend, function = self._backend, self._function
+        clamps = backend.dialect.clamps and bool(self._compiled.captured_tensors())
+        if function is None or failure.limit or (clamps and failure.error is IndexError):
+            return None
+        with backend.users_settings():
+            error = replay(function, *self._arguments.member(at), failure, backend is NUMPY)
+            if error is None and backend is not NUMPY and failure.error not in _OF_OPERATORS:
+                error = replay(function, *self._arguments.member(at, tensors=True), failure, False)
         return error
 
 

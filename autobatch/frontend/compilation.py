@@ -1,16 +1,21 @@
 """The compiled programs of one function, by signature, and the choice of an engine for each."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from autobatch.backends import NUMPY, Backend, Tensor
+import numpy as np
+
+from autobatch.backends import NUMPY, Backend, Tensor, combined
 from autobatch.engines import COMPILING, Engine, MaskedEngine, NativeEngine, StacklessEngine
+from autobatch.frontend.arguments import Signature
 from autobatch.frontend.host import FrontendHost, Registry
 from autobatch.frontend.options import Options
-from autobatch.instructions import Program, UnsupportedError
+from autobatch.instructions import NOWHERE, Program, UnsupportedError
 from autobatch.lowering.scalarisation import element_count
-from autobatch.tracing import Argument, trace
+from autobatch.tracing import Argument, Traced, trace
+from autobatch.tracing.source import definition_of
 
 _MOST_PROGRAMS = 64
 # Beside a primitive, arrays are kept in lanes. Past this many instructions, that is too slow.
@@ -25,12 +30,19 @@ class Compiled:
         self,
         source: FunctionType | Program,
         described: Described,
-        backend: Backend,
+        signature: Signature,
         registry: Registry | None,
     ) -> None:
-        host = FrontendHost(backend, registry)
-        self.traced, self.backend = trace(source, *described, host), host.backend
+        self.traced, self.backend = _traced(source, described, signature, registry)
         program = self.traced.program
+        self._placement = self._placed()
+        self._opaque = not all(foreign.shareable for foreign in program.foreign.values())
+        # A transformation's tensors must not outlive it, and they may hide in any of these.
+        self.is_transient = self.backend.is_tracing() and (
+            self._opaque
+            or signature.holds_objects
+            or any(map(self.backend.is_transient, self.captured_tensors()))
+        )
         self.has_foreign = bool(program.foreign)
         self._host_only = any(foreign.host_only for foreign in program.foreign.values())
         # A framework's code may hide variables, and is best given whole batches of its tensors.
@@ -39,6 +51,19 @@ class Compiled:
             not self.has_foreign or element_count(program) <= _NATIVE_ELEMENTS
         )
         self._engines: dict[Any, Any] = {}
+
+    def captured_tensors(self) -> list[Tensor]:
+        found = (read() for read in self.traced.captures.arrays.values())
+        return [x for x in found if not isinstance(x, np.ndarray)]
+
+    def _placed(self) -> Backend | None:
+        """The framework's settings as they are now, and where the captured tensors are."""
+        return (
+            None if self.backend == NUMPY else type(self.backend)().beside(self.captured_tensors())
+        )
+
+    def is_current(self) -> bool:
+        return self.traced.captures.are_current() and self._placed() == self._placement
 
     def choose(self, options: Options, backend: Backend, tensors: Sequence[Tensor]) -> str:
         """The engine to run on. `tensors` are those of the inputs that are the backend's own."""
@@ -57,7 +82,9 @@ class Compiled:
             and all(map(backend.is_on_host, tensors))
             and not backend.is_watched(tensors)
         )
-        return "native" if native else "stackless"
+        if native:
+            return "native"
+        return "masked" if not self._opaque and backend.prefers_graph(tensors) else "stackless"
 
     def engine(self, name: str, backend: Backend) -> Engine:
         key = (name, NUMPY if name == "native" else backend)
@@ -73,6 +100,22 @@ class Compiled:
         return engine
 
 
+def _traced(
+    source: FunctionType | Program,
+    described: Described,
+    signature: Signature,
+    registry: Registry | None,
+) -> tuple[Traced, Backend]:
+    host = FrontendHost(signature, registry)
+    traced = trace(source, *described, host)
+    while host.start_again(traced.captures):
+        traced = trace(source, *described, host)
+    if (narrowing := host.narrowing(None)).dtypes:
+        where = NOWHERE if isinstance(source, Program) else definition_of(source.__code__)
+        traced = replace(traced, program=narrowing.of_results(traced.program, where))
+    return traced, host.backend
+
+
 class Cache:
     def __init__(self, source: FunctionType | Program, registry: Registry | None) -> None:
         self._source, self._registry = source, registry
@@ -80,16 +123,18 @@ class Cache:
         self.latest: Compiled | None = None
 
     def compiled(
-        self, signature: Any, describe: Callable[[], Described], backend: Backend
+        self, signature: Signature, describe: Callable[[], Described], backend: Backend
     ) -> Compiled:
         """The program for a signature, and for the function's globals as they are now."""
-        key = (signature, type(backend))
-        found = self._programs.get(key)
-        if found is None or not found.traced.captures.are_current():
+        if (wanted := combined(signature.backend, backend)) is not signature.backend:
+            signature = signature._replace(backend=wanted.beside([]))
+        found = self._programs.get(signature)
+        if found is None or not found.is_current():
             # Not under the lock: tracing runs the user's primitives, which may wait on others.
-            self._programs[key] = found = Compiled(
-                self._source, describe(), backend, self._registry
-            )
+            found = Compiled(self._source, describe(), signature, self._registry)
+            if found.is_transient:
+                return found
+            self._programs[signature] = found
             for oldest in list(self._programs)[:-_MOST_PROGRAMS]:
                 self._programs.pop(oldest, None)
         self.latest = found

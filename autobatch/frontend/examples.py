@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from autobatch.backends import NUMPY, backend_of_tensor
+from autobatch.backends import NUMPY, backend_of_tensor, combined
 from autobatch.frontend.structures import NAMESPACE, Fields, closed, opened
 
 
@@ -30,9 +30,10 @@ def batchify(examples: Iterable[Any]) -> Any:
         raise ValueError("there are no examples, so their structure is not known")
 
     def stack(*leaves: Any) -> Any:
-        if backend := backend_of_tensor(leaves[0]):
-            return backend.concatenate([backend.convert(x)[None] for x in leaves])
-        return NUMPY.convert(np.stack(leaves))
+        if (backend := combined(*map(backend_of_tensor, leaves))) == NUMPY:
+            return NUMPY.convert(np.stack(leaves))
+        backend = backend.beside([x for x in leaves if backend_of_tensor(x)])
+        return backend.concatenate([backend.convert(x)[None] for x in leaves])
 
     return closed(optree.tree_map(stack, *trees, is_leaf=_is_row, namespace=NAMESPACE))
 

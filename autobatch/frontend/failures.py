@@ -3,11 +3,13 @@
 import ast
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
+from autobatch.backends import as_numpy
 from autobatch.frontend.plain import run_plain
 from autobatch.instructions import Failure, Location, UnsupportedError
 
@@ -73,6 +75,16 @@ def _traceback_at(location: Location) -> TracebackType | None:
     return None
 
 
+@dataclass(frozen=True)
+class StandIns:
+    """Explains a graph's failures. It holds no tensor, and equals that of the same program."""
+
+    failures: tuple[Failure, ...]
+
+    def __call__(self, at: int, code: int) -> BaseException:
+        return stand_in(self.failures[code - 1])
+
+
 class Status:
     """How each member of a batch ended. `ok` is a boolean array in the shape of the batch."""
 
@@ -81,7 +93,7 @@ class Status:
 
     def error(self, index: int | tuple[int, ...] = ()) -> BaseException | None:
         """The exception of one member, or `None` if it did not fail."""
-        codes = np.asarray(self._codes)
+        codes = as_numpy(self._codes)
         position = tuple(map(operator.index, index if isinstance(index, tuple) else (index,)))
         if not (code := int(codes[position])):
             return None
@@ -92,10 +104,15 @@ class Status:
     def __repr__(self) -> str:
         return f"Status(ok={self.ok!r})"
 
-    # These two let a tf.function return a status.
-    def __tf_flatten__(self) -> tuple[Any, Any]:
-        return (self._explain,), (self.ok, self._codes)
+    # These let a status into and out of `jax.jit` and `tf.function`.
+    def tree_flatten(self) -> tuple[Any, Any]:
+        return (self.ok, self._codes), (self._explain,)
 
     @classmethod
-    def __tf_unflatten__(cls, metadata: Any, components: Any) -> "Status":
+    def tree_unflatten(cls, metadata: Any, components: Any) -> "Status":
         return cls(components[0], components[1], metadata[0])
+
+    def __tf_flatten__(self) -> tuple[Any, Any]:
+        return self.tree_flatten()[::-1]
+
+    __tf_unflatten__ = tree_unflatten

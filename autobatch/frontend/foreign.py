@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.backends import Backend, Tensor, backend_of_tensor
-from autobatch.backends.interface import Flat
+from autobatch.backends import NUMPY, Backend, Tensor, as_numpy, backend_of_tensor, combined
+from autobatch.backends.dialect import Traits
 from autobatch.frontend.structures import from_structure, leaves, paired
 from autobatch.instructions import Operand, Shared, TensorType
 from autobatch.primops import core
@@ -20,7 +20,7 @@ class Log:
     """What foreign code did during one batched call."""
 
     error: BaseException | None = None
-    # Where the engine would cut them off from their gradients, the results that have one.
+    # Where the engine takes results as NumPy's, which cuts off their gradients: those with one.
     watched: list[Tensor] | None = None
 
 
@@ -36,6 +36,7 @@ class ForeignCall:
 
     host_only = shareable = False
     result: Type
+    traits = Traits(is_pure=False)
 
     def __init__(
         self,
@@ -47,8 +48,8 @@ class ForeignCall:
         self.function, self.backend = function, backend
         self.name = getattr(function, "__name__", type(function).__name__)
         keywords = Structure(Keys(tuple(kwargs)), tuple(kwargs.values()))
-        self._signature: Type = Structure(tuple, (Structure(tuple, tuple(args)), keywords))
-        parts = leaves(self._signature)
+        self.signature: Type = Structure(tuple, (Structure(tuple, tuple(args)), keywords))
+        parts = leaves(self.signature)
         self.params = [x.tensor for x in parts if isinstance(x, NumberType)]
         self.slots = [
             x.value for x in parts if isinstance(x, Static) and isinstance(x.value, Shared)
@@ -58,11 +59,20 @@ class ForeignCall:
     def result_types(self) -> list[TensorType]:
         return [x.tensor for x in leaves(self.result) if isinstance(x, NumberType)]
 
+    @property
+    def slot_types(self) -> list[TensorType]:
+        """Those of the shared arrays, as the function gets them."""
+        narrowed = {} if self.host_only else self.backend.narrowed
+        return [
+            TensorType(narrowed.get(x.type.dtype, x.type.dtype), x.type.shape) for x in self.slots
+        ]
+
     def apply(self, *inputs: Any) -> Any:
         """Call the function itself, on a value for each of `params` and then each of `slots`."""
         shared = dict(zip(self.slots, inputs[len(self.params) :], strict=True))
-        args, kwargs = from_structure(self._signature, iter(inputs), shared.__getitem__)
-        return self.function(*args, **kwargs)
+        args, kwargs = from_structure(self.signature, iter(inputs), shared.__getitem__)
+        with self.backend.users_settings():
+            return self.function(*args, **kwargs)
 
     def invoke(
         self, rows: Any, args: list[Tensor], batched: Sequence[bool], shared: list[Tensor]
@@ -75,7 +85,10 @@ class ForeignCall:
     ) -> list[Any]:
         backend = self.backend
         inputs = [backend.convert(x) for x in args]
-        arrays = [_read_only(backend.convert(shared[slot])) for slot in self.slots]
+        arrays = [
+            _read_only(self._as(tensor, backend.convert(shared[slot])))
+            for slot, tensor in zip(self.slots, self.slot_types, strict=True)
+        ]
         batch = () if rows is None else (rows,)
         try:
             results, failed = self.invoke(rows, inputs, batched, arrays), False
@@ -94,14 +107,25 @@ class ForeignCall:
                     )
                     for part in (slice(rows // 2), slice(rows // 2, None))
                 ]
-                return [backend.concatenate(pair) for pair in zip(*halves, strict=True)]
+                return [
+                    (NUMPY if isinstance(pair[0], np.ndarray) else backend).concatenate(pair)
+                    for pair in zip(*halves, strict=True)
+                ]
             LOG.get(Log()).error, failed = error, True
             results = [
                 backend.convert(np.zeros((*batch, *x.sizes), x.dtype)) for x in self.result_types
             ]
-        if (watched := LOG.get(Log()).watched) is not None and backend.is_watched(results):
-            watched += results
+        if (watched := LOG.get(Log()).watched) is not None:
+            watched += results if backend.is_watched(results) else []
+            results = [*map(as_numpy, results)]
+        if backend.mode() == "eager":
+            # It stays on the host, which has no need to ask a device for it.
+            return [*results, np.full(batch, failed)]
         return [*results, backend.broadcast(backend.convert(np.array(failed)), batch)]
+
+    def _as(self, tensor: TensorType, value: Tensor) -> Tensor:
+        same = self.backend.type_of(value).dtype == tensor.dtype
+        return value if same else self.backend.apply(core.cast, [value], (tensor.dtype,))
 
     def conformed(self, value: Any, tensor: TensorType, rows: Any) -> Tensor:
         """One leaf of a result, with `rows` rows of `tensor`. A constant is broadcast."""
@@ -120,8 +144,8 @@ class ForeignCall:
             ):
                 value = value.astype(tensor.dtype, copy=False)
         found = backend.type_of(value := backend.convert(value))
-        if found.dtype != tensor.dtype and np.can_cast(found.dtype, tensor.dtype):
-            found = backend.type_of(value := backend.apply(core.cast, [value], (tensor.dtype,)))
+        if np.can_cast(found.dtype, tensor.dtype):
+            found = backend.type_of(value := self._as(tensor, value))
         wanted = (rows if isinstance(rows, int) else None, *tensor.sizes)
         matches = len(found.shape) == len(wanted) and all(
             None in (a, b) or a == b for a, b in zip(found.shape, wanted, strict=True)
@@ -138,6 +162,8 @@ class ForeignCall:
     def refuse_lost_gradient(self, value: Any) -> None:
         """For a result that is about to be read as NumPy, unless it is the backend's own."""
         owner = backend_of_tensor(value)
+        if owner and not self.host_only:
+            combined(self.backend, owner)
         if (
             owner
             and (self.host_only or not self.backend.has_gradients)
@@ -145,7 +171,8 @@ class ForeignCall:
         ):
             raise ResultError(
                 f"{self.name} returned a tensor whose gradient would be lost. Make it a primitive "
-                f"and pass tensors or backend=TensorFlowBackend(), or use tf.stop_gradient in it."
+                f"and pass tensors or backend={type(owner).__name__}(), or use "
+                f"{owner.stop_gradient} in it."
             )
 
     def parts(self, result: Any) -> list[Any]:
@@ -157,7 +184,7 @@ class ForeignCall:
     def untracked(self, results: list[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
         """Results that were computed outside the framework, which would seem to be constant."""
         return self.backend.without_gradient(
-            results, inputs, f"{self.name}, which is not TensorFlow code,"
+            results, inputs, f"{self.name}, which is not {self.backend.name} code,"
         )
 
 
@@ -169,6 +196,10 @@ def _read_only(array: Tensor) -> Tensor:
 
 
 class PrimitiveCall(ForeignCall):
+    def given(self, value: Tensor) -> Any:
+        """A copy, which the function may keep or change. One for the host gets NumPy's."""
+        return as_numpy(value).copy() if self.host_only else self.backend.copy(value)
+
     def invoke(
         self, rows: Any, args: list[Tensor], batched: Sequence[bool], shared: list[Tensor]
     ) -> list[Tensor]:
@@ -176,9 +207,7 @@ class PrimitiveCall(ForeignCall):
             self.backend.broadcast(x, (rows, *t.sizes))
             for x, t in zip(args, self.params, strict=True)
         ]
-        # Copies, which the function may keep or change.
-        spread = [x.copy() if isinstance(x, np.ndarray) else x for x in spread]
-        parts = self.parts(self.apply(*spread, *shared))
+        parts = self.parts(self.apply(*map(self.given, spread), *shared))
         results = [
             self.conformed(x, t, rows) for x, t in zip(parts, self.result_types, strict=True)
         ]
@@ -196,7 +225,7 @@ class PerExampleCall(ForeignCall):
     ) -> list[Any]:
         backend, types = self.backend, self.result_types
         inputs = [*args, *(shared[slot] for slot in self.slots)]
-        arrays = [np.asarray(x) for x in inputs]
+        arrays = [*map(as_numpy, inputs)]
         columns = [
             np.broadcast_to(x, (rows, *t.sizes)) for x, t in zip(arrays, self.params, strict=False)
         ]
@@ -210,7 +239,7 @@ class PerExampleCall(ForeignCall):
                 continue
             for column, part, tensor in zip(results, self.parts(found), types, strict=True):
                 self.refuse_lost_gradient(part)
-                array = np.asarray(part)
+                array = as_numpy(part)
                 if (
                     array.shape != tensor.shape
                     or not np.can_cast(array.dtype, tensor.dtype, "same_kind")
@@ -221,52 +250,11 @@ class PerExampleCall(ForeignCall):
                         f"that covers all its results with returns=."
                     )
                 column[row] = array
-        return [*self.untracked([backend.convert(x) for x in results], inputs), failed]
+        if LOG.get(Log()).watched is None:
+            results = self.untracked([backend.convert(x) for x in results], inputs)
+        return [*results, failed]
 
 
 def as_member(row: Any) -> Any:
     """A row as the loop passes it: an array of its own, or a Python number."""
     return row.copy() if row.ndim or row.dtype.kind == "u" else row.item()
-
-
-class VectorizedCall(ForeignCall):
-    """A framework's function for one example, which the framework itself maps over the rows."""
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._maps: dict[tuple[bool, ...], Flat] = {}
-        self._settings: list[Static] = []
-
-    def flat(self, *inputs: Tensor) -> list[Tensor]:
-        return [self.backend.convert(x) for x in self.parts(self.apply(*inputs))]
-
-    def invoke(
-        self, rows: Any, args: list[Tensor], batched: Sequence[bool], shared: list[Tensor]
-    ) -> list[Tensor]:
-        if rows is None:
-            return self.flat(*args, *shared)
-        if self._settings != (settings := _settings(self.function)):
-            self._settings, self._maps = settings, {}
-        if (key := tuple(batched)) not in self._maps:
-            types = [
-                TensorType(x.dtype, (None,) * b + x.shape)
-                for x, b in zip(self.params, key, strict=True)
-            ]
-            self._maps[key] = self.backend.vectorize(
-                self.flat, [*types, *(x.type for x in self.slots)]
-            )
-        count = self.backend.convert(np.int64(rows) if isinstance(rows, int) else rows)
-        results = self._maps[key](count, *args, *shared)
-        # A squeeze inside may have taken the batch axis too.
-        return [
-            self.backend.reshape(x, (rows, *t.sizes))
-            for x, t in zip(results, self.result_types, strict=True)
-        ]
-
-
-def _settings(function: Any) -> list[Static]:
-    """The attributes of a layer, and of the layers in it, that tracing would make constant."""
-    owner = getattr(function, "__self__", function)
-    found = [Static(x) for name, x in getattr(owner, "__dict__", {}).items() if name[0] != "_"]
-    inner = [*getattr(owner, "layers", ()), *(x.value for x in found if hasattr(x.value, "built"))]
-    return found + [x for layer in inner if layer is not owner for x in _settings(layer)]

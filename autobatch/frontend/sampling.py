@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.backends import NUMPY, backend_of_tensor
-from autobatch.frontend.foreign import ForeignCall, PerExampleCall, as_member
+from autobatch.backends import NUMPY, Backend, as_numpy, backend_of_tensor
+from autobatch.backends.dialect import Traits
+from autobatch.backends.interface import UnusableTensor
+from autobatch.frontend.foreign import ForeignCall, PrimitiveCall, as_member
 from autobatch.frontend.structures import leaves, paired, to_structure
 from autobatch.instructions import TensorType, UnsupportedError, is_supported
 from autobatch.type_inference import NumberType, Static, Structure, Type
@@ -13,6 +15,17 @@ from autobatch.type_inference import NumberType, Static, Structure, Type
 # Each element of a sample is one of these, which are tried until the function accepts one.
 _FILLS = (1, 0.5, 2, 0)
 _DECLARE = "Declare one member's result, as in primitive(fn, returns=TensorType(np.float64, (3,)))."
+
+
+class ObjectReturned(UnsupportedError):
+    """A result that is not data, but that could be made again wherever it is used."""
+
+
+def tensors_type(subject: str, backend: Backend, value: Any) -> TensorType:
+    try:
+        return backend.type_of(value)
+    except UnusableTensor as error:
+        raise UnsupportedError(f"{subject} {error}") from None
 
 
 def declared_type(declaration: Any) -> Type:
@@ -31,15 +44,9 @@ def sampled_type(call: ForeignCall) -> Type:
     for fill in _FILLS:
         try:
             with np.errstate(all="ignore"):
-                if isinstance(call, PerExampleCall):
-                    return _type(call, call.apply(*_sample(call, fill, None)))
-                if call.backend.mode() != "eager":
-                    return _unbatched(_type_in_graph(call, batch=(None,)), None)
-                # Two sizes tell a batch axis from a constant that happens to be as long.
-                results = [call.apply(*_sample(call, fill, n)) for n in (2, 3)]
-                small, large = (_type(call, result) for result in results)
-                _refuse_pooling(call, paired(small, results[0]), paired(small, results[1]))
-                return _unbatched(small, large)
+                if isinstance(call, PrimitiveCall):
+                    return _primitives_type(call, fill)
+                return type_of_result(call, call.apply(*_sample(call, fill, None)))
         except UnsupportedError:
             raise
         except Exception as error:
@@ -48,67 +55,77 @@ def sampled_type(call: ForeignCall) -> Type:
     raise UnsupportedError(problem, _DECLARE) from errors[0]
 
 
-def examined_type(call: ForeignCall) -> Type:
-    """The type of a framework's function for one example. Also sets `call.shareable`."""
-    try:
-        known = _type_in_graph(call, batch=())
-    except UnsupportedError:
-        raise
-    except Exception as error:
-        problem = f"{call.name} does not take these arguments: {error}"
-        raise UnsupportedError(
-            problem, "It sees one member's values, with no batch axis."
-        ) from error
-    if any(isinstance(x, NumberType) and x.tensor.is_batched for x in leaves(known)):
-        remedy = "Pad it to a fixed size, or use autobatch.per_example."
-        raise UnsupportedError(f"the size of what {call.name} returns depends on the data", remedy)
-    return known
+def _pooling(call: ForeignCall) -> UnsupportedError:
+    return UnsupportedError(
+        f"{call.name} gives one value for the whole batch, and it is not a constant",
+        "A primitive sees the batch axis, and must give each member its own row.",
+    )
 
 
-def _refuse_pooling(call: ForeignCall, small: list[Any], large: list[Any]) -> None:
-    for a, b in zip(map(np.asarray, small), map(np.asarray, large), strict=True):
+def _primitives_type(call: PrimitiveCall, fill: float) -> Type:
+    """Two sizes tell a batch axis from a constant that happens to be as long."""
+    if call.backend.mode() != "eager" and not call.host_only:
+        (small, _), (large, traits) = (tried_type(call, None, (n,)) for n in (2, 3))
+        pairs = zip(_numbers(small), _numbers(large), strict=True)
+        if any(a == b and at in traits.varying for at, (a, b) in enumerate(pairs)):
+            raise _pooling(call)
+        return _unbatched(small, large)
+    results = [call.apply(*_sample(call, fill, n)) for n in (2, 3)]
+    small, large = (type_of_result(call, result) for result in results)
+    for a, b in zip(*(map(as_numpy, paired(small, x)) for x in results), strict=True):
         if a.shape == b.shape and not np.array_equal(a, b, equal_nan=True):
-            raise UnsupportedError(
-                f"{call.name} gives one value for the whole batch, and it is not a constant",
-                "A primitive sees the batch axis, and must give each member its own row.",
-            )
+            raise _pooling(call)
+    return _unbatched(small, large)
+
+
+def _numbers(known: Type) -> list[Type]:
+    return [x for x in leaves(known) if isinstance(x, NumberType)]
 
 
 def _sample(call: ForeignCall, fill: float, rows: int | None) -> list[Any]:
     batch = () if rows is None else (rows,)
     args = [np.full((*batch, *x.sizes), fill, x.dtype) for x in call.params]
-    shared = [np.full(x.type.sizes, fill, x.type.dtype) for x in call.slots]
+    shared = [np.full(x.sizes, fill, x.dtype) for x in call.slot_types]
     if rows is None:
         return [*(as_member(x[()]) for x in args), *shared]
-    return [call.backend.convert(x) for x in (*args, *shared)]
+    return [x if call.host_only else call.backend.convert(x) for x in (*args, *shared)]
 
 
-def _type_in_graph(call: ForeignCall, batch: tuple[None, ...]) -> Type:
-    found: list[Type] = []
+def tried_type(call: ForeignCall, callee: Any, batch: tuple[int, ...]) -> tuple[Type, Traits]:
+    """The result's type and the call's traits, as the framework finds them on its stand-ins."""
+    backend, found = call.backend, []
 
-    def traced(*inputs: Any) -> list[Any]:
-        found.append(_type(call, call.apply(*inputs)))
-        return []
+    def tried(*inputs: Any) -> list[Any]:
+        found.append(type_of_result(call, result := call.apply(*inputs)))
+        return [backend.convert(x) for x in paired(found[-1], result)]
 
-    types = [TensorType(x.dtype, batch + x.shape) for x in call.params]
-    pure = call.backend.is_pure(traced, [*types, *(x.type for x in call.slots)])
-    call.shareable = pure and not batch
-    return found[-1]
+    types = [*(TensorType(x.dtype, batch + x.shape) for x in call.params), *call.slot_types]
+    traits = backend.dialect.examine(backend, callee, tried, types)
+    # Where the framework gave up, there is no result to go by.
+    return found[-1] if found else Static(None), traits
 
 
-def _type(call: ForeignCall, result: Any) -> Type:
+def type_of_result(call: ForeignCall, result: Any) -> Type:
     def leaf(value: Any) -> Type:
         if backend := backend_of_tensor(value):
-            call.backend = call.backend if call.backend.has_gradients else backend
-            tensor = backend.type_of(value)
+            if call.backend == NUMPY:
+                call.backend = backend.beside([value])
+            tensor = tensors_type(f"what {call.name} returns", backend, value)
         elif isinstance(value, bool | int | float | np.generic | np.ndarray):
             tensor = NUMPY.type_of(np.asarray(value))
         elif value is None or hasattr(value, "control_inputs"):
             # The second is an operation with no output, such as an assertion.
             return Static(None)
+        elif call.backend.dialect.is_constant(value):
+            return Static(value)
         else:
             remedy = "Return numbers and arrays, or tuples, lists and dicts of them."
-            raise UnsupportedError(f"{call.name} returns a {type(value).__name__}", remedy)
+            kind = (
+                ObjectReturned
+                if value is result and call.backend.dialect.can_remake(value)
+                else UnsupportedError
+            )
+            raise kind(f"{call.name} returns a {type(value).__name__}", remedy)
         if not is_supported(tensor.dtype):
             raise UnsupportedError(
                 f"{call.name} returns {tensor.dtype}", "Convert it to float32 or float64."

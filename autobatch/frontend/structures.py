@@ -38,6 +38,9 @@ def opened(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type | Input | Static):
         names = tuple(x.name for x in dataclasses.fields(value))
         return fields(Instance(type(value), names), (getattr(value, name) for name in names))
+    if backend_of_tensor(value):
+        is_complex = "complex" in str(value.dtype) and hasattr(value, "imag")
+        return fields(complex, (value.real, value.imag)) if is_complex else value
     if isinstance(value, list) or hasattr(type(value), "imag"):
         with suppress(ValueError):
             if np.iscomplexobj(value):
@@ -83,7 +86,9 @@ def from_structure(
                 for name, value in zip(kind.names, values, strict=True):
                     object.__setattr__(instance, name, value)
                 return instance
-            return _complex(*values) if kind is complex else getattr(kind, "_make", kind)(values)
+            if kind in (complex, slice):
+                return _complex(*values) if kind is complex else slice(*values)
+            return getattr(kind, "_make", kind)(values)
     assert isinstance(known, Static)
     return shared(known.value) if shared and isinstance(known.value, Shared) else known.value
 

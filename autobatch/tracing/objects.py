@@ -13,14 +13,19 @@ import numpy as np
 
 from autobatch.instructions import UnsupportedError
 from autobatch.tracing import math_prelude, numpy_prelude, prelude, sequences
+from autobatch.tracing.arrays import set_array_item
 from autobatch.tracing.captures import MISSING
+from autobatch.tracing.equivalents import call_elementwise
+from autobatch.tracing.foreign_calls import Recipe, call_foreign, use_recipe
 from autobatch.tracing.frame import Frame
 from autobatch.tracing.heap import Entries, ref_of, shared_write
 from autobatch.tracing.impurity import impurity_remedy
+from autobatch.tracing.rule import Rule as Rule
 from autobatch.tracing.values import (
     NONE,
     SizeError,
     Value,
+    array_shape,
     class_of,
     items_of,
     name_of,
@@ -43,13 +48,6 @@ _OF_ARRAYS = (
 _CUSTOM = ("__new__", "__getattr__", "__getattribute__", "__del__")
 
 
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """A callee that the tracer carries out itself: a function of the frame and the arguments."""
-
-    apply: Callable[..., Value]
-
-
 def dictionary(pairs: Sequence[tuple[Value, Value]]) -> Value:
     entries = {key.value: value for key, value in pairs if isinstance(key, Static)}
     if not all(isinstance(key, Static) for key, _ in pairs):
@@ -65,7 +63,11 @@ def attribute(frame: Frame, owner: Value, name: str) -> Value:
     held = frame.peek(owner)
     found = None
     if number_type_of(held):
-        found = _of_number(frame, owner, held, name)
+        found = _of_tensor(frame, owner, name) or _of_number(frame, owner, held, name)
+    elif class_of(held) is Recipe:
+        found = (
+            _method(Recipe.__call__, owner) if name == "__call__" else use_recipe(name, frame, held)
+        )
     elif isinstance(held, Structure) and held.kind is complex:
         found = {
             "real": held.items[0],
@@ -101,9 +103,48 @@ def attribute(frame: Frame, owner: Value, name: str) -> Value:
 
 def _fields(value: Structure[Value]) -> dict[str, Value]:
     names = (
-        value.kind.names if isinstance(value.kind, Instance) else getattr(value.kind, "_fields", ())
+        value.kind.names
+        if isinstance(value.kind, Instance)
+        else getattr(value.kind, "__match_args__", ())
     )
     return dict(zip(names, value.items, strict=False))
+
+
+def _of_tensor(frame: Frame, owner: Value, name: str) -> Value | None:
+    """An attribute that a framework's tensors have, where NumPy's arrays lack it or differ."""
+    host, known = frame.session.host, number_type_of(frame.peek(owner))
+    assert known is not None
+    if not frame.is_users or (known.python and not host.has_tensors):
+        return None
+    if (found := host.attribute(name, known.tensor)) is None:
+        return None
+    if found.is_property:
+        return call_foreign(frame, found.value, [owner], {})
+    if found.is_method:
+        return Structure(METHOD, (Static(_TENSOR_METHOD), Static(found.value), owner))
+    return Static(found.value)
+
+
+def _call_tensor_method(frame: Frame, function: Value, /, *args: Value, **kwargs: Value) -> Value:
+    assert isinstance(function, Static)
+    method, name = function.value, frame.session.host.operation(function.value)
+    result = (
+        call_elementwise(frame, name, [*map(frame.peek, args)]) if name and not kwargs else None
+    )
+    result = result or call_foreign(frame, method, args, kwargs)
+    if not method.__name__.endswith("_"):
+        return result
+    # PyTorch's mark of a write. The function gave the new values, and left its argument alone.
+    if not array_shape(frame.peek(args[0])):
+        remedy = f"Write x = x.{method.__name__[:-1]}(...)."
+        raise UnsupportedError("a tensor with no axes cannot be changed in place", remedy)
+    if array_shape(frame.peek(result)) != array_shape(frame.peek(args[0])):
+        raise UnsupportedError("a tensor cannot change its shape in place", "Leave out the _.")
+    set_array_item(frame, args[0], Static(...), result)
+    return args[0]
+
+
+_TENSOR_METHOD = Rule(_call_tensor_method)
 
 
 def _of_number(frame: Frame, owner: Value, held: Value, name: str) -> Value | None:

@@ -1,15 +1,16 @@
 from collections import namedtuple
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import autobatch
-from autobatch import TensorFlowBackend, UnsupportedError
+from autobatch import UnsupportedError
 from autobatch.engines import NativeEngine
 from benchmarks.workloads import awkward, everyday, scalar, tensor
 from tests.reference import assert_close_to_loop, assert_matches_loop, outcomes
+
+tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("keras")
+TensorFlowBackend = autobatch.TensorFlowBackend
 
 Pair = namedtuple("Pair", "first second")
 

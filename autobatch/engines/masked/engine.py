@@ -30,7 +30,7 @@ class MaskedEngine:
         self._level_bytes = sum(
             x.dtype.itemsize * math.prod(x.sizes) for x, _ in self.lowered.stacks
         )
-        self._staged: dict[tuple[int, bool], Flat | None] = {}
+        self._staged: dict[tuple[int, bool, str], Flat | None] = {}
 
     def run(
         self,
@@ -42,12 +42,9 @@ class MaskedEngine:
     ) -> Outcome:
         backend = self._backend
         if backend.mode() != "eager":
-            function = self._fixed(max_stack_depth, keep_going)
-            staged = backend.stage(function, self._types(), opaque=True) or function
-            *results, codes = staged(
-                backend.convert(np.int64(size)) if isinstance(size, int) else size,
-                *batched,
-                *shared,
+            staged = self._stage(max_stack_depth, keep_going)
+            *results, codes = (staged or self._fixed(max_stack_depth, keep_going))(
+                *batched, *shared
             )
             return Outcome(results, self.failures, codes)
         depth = min(
@@ -71,17 +68,13 @@ class MaskedEngine:
 
     def _types(self) -> list[TensorType]:
         program = self.lowered
-        return [
-            TensorType(np.int64),
-            *(x.type for x in program.params),
-            *(x.type for x in program.shared[:-1]),
-        ]
+        return [x.type for x in program.params] + [x.type for x in program.shared[:-1]]
 
     def _fixed(self, depth: int, keep_going: bool) -> Flat:
-        """A function of the size and the inputs, whose stacks have room for `depth` calls."""
+        """A function of the inputs, whose stacks have room for `depth` calls."""
 
-        def run(size: Tensor, *inputs: Tensor) -> list[Tensor]:
-            count = len(self.lowered.params)
+        def run(*inputs: Tensor) -> list[Tensor]:
+            count, size = len(self.lowered.params), self._backend.shape(inputs[0])[0]
             shared = [*inputs[count:], self._backend.convert(np.int64(depth))]
             machine = Machine(self.lowered, self._sweeps, self._backend, size, shared, keep_going)
             return machine.run(inputs[:count], depth + 1, depth + 1)
@@ -103,7 +96,7 @@ class MaskedEngine:
             # A graph's stacks cannot grow, so it runs again with deeper ones.
             if tried > most_levels:
                 raise StacksFull
-            done = staged(backend.convert(np.int64(size)), *args, *shared)
+            done = staged(*args, *shared)
             if tried in (0, depth) or not np.isin(backend.to_numpy(done[-1]), self._too_deep).any():
                 return done
             tried = min(depth, 8 * tried)
@@ -118,9 +111,12 @@ class MaskedEngine:
         return machine.run(args, min(_FIRST_LEVELS, most_levels), most_levels)
 
     def _stage(self, depth: int, keep_going: bool) -> Flat | None:
-        if (depth, keep_going) not in self._staged:
-            foreign = self.lowered.foreign.values()
-            self._staged[depth, keep_going] = self._backend.stage(
-                self._fixed(depth, keep_going), self._types(), opaque=bool(foreign)
-            )
-        return self._staged[depth, keep_going]
+        key = (depth, keep_going, mode := self._backend.mode())
+        if key in self._staged:
+            return self._staged[key]
+        opaque = not all(x.shareable for x in self.lowered.foreign.values())
+        staged = self._backend.stage(self._fixed(depth, keep_going), self._types(), opaque)
+        # The user's code may close over the tensors of the graph that is being built.
+        if mode == "eager" or not opaque:
+            self._staged[key] = staged
+        return staged

@@ -17,6 +17,7 @@ from autobatch.instructions import (
     Check,
     Fail,
     Failure,
+    Instruction,
     Jump,
     Operand,
     Return,
@@ -96,23 +97,20 @@ class Execution:
         while waiting:
             at = min(waiting)
             group = self._alive(merged(self._backend, waiting.pop(at)), members)
-            for action in (plan.fused if self._fusing else plan.ordered)[at]:
-                if not len(group.rows):
-                    break
-                if isinstance(action, Apply):
-                    self._apply(action, group)
-                elif isinstance(action, Check):
-                    if (failed := self._mask(action.failed, group)).any():
-                        self.fail(members[group.rows[failed]], action.failure)
+            end = plan.blocks[at].terminator
+            for body, waves in (plan.fused if self._fusing else plan.ordered)[at]:
+                tests = [end.condition] if isinstance(end, Branch) and not waves else []
+                if len(group.rows):
+                    group, answers = self._step(body, tests, group, members)
+                for calls in waves:
+                    if len(group.rows):
+                        yield from self._calls(plan, calls, group, members[group.rows], depth)
                         group = self._alive(group, members)
-                elif isinstance(action, list):
-                    yield from self._calls(plan, action, group, members[group.rows], depth)
-                    group = self._alive(group, members)
             if not len(group.rows):
                 continue
             self.running = members[group.rows]
             ways: list[tuple[Jump, Group]] = []
-            match plan.blocks[at].terminator:
+            match end:
                 case Return(values):
                     returned.append(
                         Group(
@@ -124,8 +122,8 @@ class Execution:
                     self.fail(self.running, failure)
                 case Jump() as jump:
                     ways = [(jump, group)]
-                case Branch(condition, then, otherwise):
-                    mask = self._mask(condition, group)
+                case Branch(_, then, otherwise):
+                    (mask,) = answers
                     if (count := np.count_nonzero(mask)) in (0, len(mask)):
                         ways = [(then if count else otherwise, group)]
                     else:
@@ -151,6 +149,31 @@ class Execution:
         order = np.zeros(len(members), np.int64)
         order[finished.rows] = np.arange(len(finished.rows))
         return list(finished.chosen(order).values.values())
+
+    def _step(
+        self, body: Sequence[Instruction], tests: Sequence[Operand], group: Group, members: Array
+    ) -> tuple[Group, list[Array]]:
+        """The rows that pass the checks, and the values of `tests` for those.
+
+        Primops never trap, so a row that fails may go on to the end of the step.
+        """
+        applies = [x for x in body if isinstance(x, Apply)]
+        checks = [x for x in body if isinstance(x, Check)]
+        for x in applies:
+            self._apply(x, group)
+        masks = self._masks([*(x.failed for x in checks), *tests], group)
+        failing = [(x, mask) for x, mask in zip(checks, masks, strict=False) if mask.any()]
+        if not failing:
+            return group, masks[len(checks) :]
+        for check, mask in failing:
+            self.fail(members[group.rows[mask]], check.failure)
+        kept = np.flatnonzero(~self._stopped[members[group.rows]])
+        group = group.chosen(kept)
+        if self._keep_going and self._backend.has_gradients and len(kept):
+            # Once more without those rows, whose junk would reach the others' gradients.
+            for x in applies:
+                self._apply(x, group)
+        return group, [mask[kept] for mask in masks[len(checks) :]]
 
     def _calls(
         self, caller: Plan, calls: list[Call], group: Group, members: Array, depth: int
@@ -194,9 +217,11 @@ class Execution:
             [x.type.is_batched for x in call.args],
         )
         rows = len(group.rows) if call.results[-1].type.is_batched else None
-        results = callee.function.foreign(rows, args, batched, self._values.fixed)
-        for var, result in zip(call.results, results, strict=True):
-            self._define(var, self._backend.convert(result), group)
+        *results, failed = callee.function.foreign(rows, args, batched, self._values.fixed)
+        for var, result in zip(
+            call.results, [*map(self._backend.convert, results), failed], strict=True
+        ):
+            self._define(var, result, group)
 
     def _apply(self, x: Apply, group: Group) -> None:
         if not x.result.type.is_batched and x.result in self._values.fixed:
@@ -232,6 +257,16 @@ class Execution:
             )
         return Rows(self._spread[operand], np.zeros(len(group.rows), np.int64))
 
-    def _mask(self, condition: Operand, group: Group) -> Array:
-        mask = self._backend.to_numpy(self._read(condition, group))
-        return mask if mask.ndim else np.full(len(group.rows), mask)
+    def _masks(self, conditions: Sequence[Operand], group: Group) -> list[Array]:
+        """Those that the backend holds come to the host together."""
+        backend, count = self._backend, len(group.rows)
+        found = [self._read(x, group) for x in conditions]
+        if away := [at for at, x in enumerate(found) if not isinstance(x, np.ndarray | np.generic)]:
+            rows = [
+                found[at] if found[at].ndim else backend.broadcast(found[at], (count,))
+                for at in away
+            ]
+            whole = backend.to_numpy(backend.concatenate(rows) if len(rows) > 1 else rows[0])
+            for at, mask in zip(away, whole.reshape(len(away), count), strict=True):
+                found[at] = mask
+        return [mask if mask.ndim else np.full(count, mask) for mask in found]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from autobatch.instructions import TRUE, Block, Call, Function, Instruction, Label, Var
 from autobatch.instructions.flow import Flow
@@ -9,8 +10,15 @@ from autobatch.instructions.traversal import defined_in
 from autobatch.lowering.predication import Masked
 from autobatch.lowering.scheduling import waves
 
-# An instruction, or independent calls to one function.
-Action = Instruction | list[Call]
+
+class Step(NamedTuple):
+    """Primops and checks, and then calls: for each callee, those that are independent.
+
+    The host reads all that it needs from a step at once, so it waits for a device only once.
+    """
+
+    body: list[Instruction]
+    calls: list[list[Call]]
 
 
 @dataclass(frozen=True)
@@ -18,9 +26,10 @@ class Plan:
     function: Function
     blocks: list[Block]
     number: dict[Label, int]
-    # For each block: what it does, in the program's order and with sibling calls fused.
-    ordered: list[list[Action]]
-    fused: list[list[Action]]
+    # For each block: its steps, in the program's order and with sibling calls fused. Only the
+    # last has no calls.
+    ordered: list[list[Step]]
+    fused: list[list[Step]]
     live: list[list[Var]]
     # About how much one row holds on to during a call.
     row_bytes: int
@@ -29,16 +38,30 @@ class Plan:
 def plan(function: Function) -> Plan:
     flow = Flow(function)
     blocks = [flow.blocks[label] for label in flow.loops_first()]
-    ordered: list[list[Action]] = []
-    fused: list[list[Action]] = []
-    for block in blocks:
-        ordered.append([[x] if isinstance(x, Call) else x for x in block.body])
-        fused.append([])
-        for wave in waves(Masked(x, TRUE) for x in block.body):
-            fused[-1] += [step.instruction for step in wave.body]
-            fused[-1] += [[site.call for site in sites] for sites in wave.calls.values()]
     variables = [x for x in defined_in(blocks) if x.type.is_batched]
     live = [[x for x in variables if x in flow.live_in[block.label]] for block in blocks]
     row_bytes = 24 + sum(8 * min(math.prod(x.type.sizes), 256) for x in variables) // 2
     number = {block.label: at for at, block in enumerate(blocks)}
+    ordered, fused = [*map(_in_order, blocks)], [*map(_in_waves, blocks)]
     return Plan(function, blocks, number, ordered, fused, live, row_bytes)
+
+
+def _in_order(block: Block) -> list[Step]:
+    steps = [Step([], [])]
+    for x in block.body:
+        if isinstance(x, Call):
+            steps[-1].calls.append([x])
+            steps.append(Step([], []))
+        else:
+            steps[-1].body.append(x)
+    return steps
+
+
+def _in_waves(block: Block) -> list[Step]:
+    return [
+        Step(
+            [x.instruction for x in wave.body],
+            [[site.call for site in sites] for sites in wave.calls.values()],
+        )
+        for wave in waves(Masked(x, TRUE) for x in block.body)
+    ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autobatch.backends import Backend, Tensor
+from autobatch.backends import NUMPY, Backend, Tensor
 from autobatch.instructions import Array, Var
 
 
@@ -22,7 +22,12 @@ class Rows(NamedTuple):
         return np.arange(self.base.shape[0]) if self.picks is None else self.picks
 
     def tensor(self, backend: Backend) -> Tensor:
-        return self.base if self.picks is None else backend.gather(self.base, self.picks)
+        if self.picks is None:
+            return self.base
+        # Which rows made foreign code raise is known on the host, whatever the backend.
+        return (NUMPY if isinstance(self.base, np.ndarray) else backend).gather(
+            self.base, self.picks
+        )
 
 
 def joined(backend: Backend, parts: Sequence[Rows]) -> Rows:

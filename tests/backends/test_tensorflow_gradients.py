@@ -1,11 +1,11 @@
 import math
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 
 import autobatch
+
+tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("keras")
 
 
 def gradients(compute, *sources):
