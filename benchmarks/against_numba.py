@@ -5,7 +5,7 @@ import types
 import numba
 import numpy as np
 from timing import Table, command_line, parts
-from workloads import assorted, scalar
+from workloads import assorted, fresh, scalar
 
 import autobatch
 
@@ -42,7 +42,7 @@ def parallel_loop(function, args):
 
 def main():
     options = command_line(__doc__, members=100_000)
-    for module in (scalar, assorted):
+    for module in (scalar, assorted, fresh):
         table, compiled = Table("Numba", options.repeats), jitted(module)
         for name, (function, make_args) in module.CASES.items():
             if name in (options.names or module.CASES):
