@@ -1,5 +1,6 @@
 """What every engine takes and gives."""
 
+import gc
 import os
 import threading
 from collections.abc import Sequence
@@ -12,11 +13,34 @@ from autobatch.instructions import Array, Failure
 
 # An engine that the host drives takes seconds to get this deep, and goes no deeper.
 MOST_HOST_DEPTH = 100_000
-# One compilation at a time, and none while the process forks.
-COMPILING = threading.RLock()
-os.register_at_fork(
-    before=COMPILING.acquire, after_in_parent=COMPILING.release, after_in_child=COMPILING.release
-)
+
+
+class _Compiling:
+    """One compilation at a time, and none while the process forks.
+
+    The passes make many objects and no cycles, so the collector waits. It would take a third of
+    the time, and more in a process that has a framework loaded.
+    """
+
+    def __init__(self) -> None:
+        self._lock = lock = threading.RLock()
+        self._was_collecting: list[bool] = []
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        self._was_collecting.append(gc.isenabled())
+        gc.disable()
+
+    def __exit__(self, *error: object) -> None:
+        if self._was_collecting.pop():
+            gc.enable()
+        self._lock.release()
+
+
+COMPILING = _Compiling()
 
 
 class Outcome(NamedTuple):

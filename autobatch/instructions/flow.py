@@ -31,7 +31,7 @@ def with_functions(program: Program, functions: Iterable[Function]) -> Program:
 
 
 def unused_name(name: str, taken: Iterable[str]) -> str:
-    names, candidate, count = set(taken), name, 1
+    names, candidate, count = taken if isinstance(taken, dict) else set(taken), name, 1
     while candidate in names:
         count += 1
         candidate = f"{name}.{count}"

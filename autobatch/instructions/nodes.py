@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,7 +47,12 @@ class Const:
     @property
     def value(self) -> Any:
         """The Python number in a scalar constant."""
-        return self.array.item()
+        return _number(self.type.dtype, self.data)
+
+
+@lru_cache(maxsize=4096)
+def _number(dtype: DType, data: bytes) -> Any:
+    return np.frombuffer(data, dtype).item()
 
 
 @dataclass(frozen=True, eq=False, slots=True)

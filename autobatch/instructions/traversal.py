@@ -103,9 +103,12 @@ def rename(node: Node, names: Mapping[Any, Operand]) -> Node:
         return tuple([names.get(x, x) for x in operands])
 
     new: Instruction | Terminator = node
+    if not names:
+        return node
     match new:
         case Apply(result, op, args, attrs, location):
-            new = Apply(cast(Var, names.get(result, result)), op, each(args), attrs, location)
+            if result in names or not names.keys().isdisjoint(args):
+                new = Apply(cast(Var, names.get(result, result)), op, each(args), attrs, location)
         case Call(results, callee, args, location):
             new = Call(cast(tuple[Var, ...], each(results)), callee, each(args), location)
         case Check(failed, failure):

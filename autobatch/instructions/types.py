@@ -34,7 +34,7 @@ class TensorType:
     @property
     def sizes(self) -> tuple[int, ...]:
         """One member's shape."""
-        return tuple(size for size in self.shape if size is not None)
+        return tuple([size for size in self.shape if size is not None]) if self.shape else ()
 
     def __str__(self) -> str:
         if self.dtype == object:

@@ -62,11 +62,21 @@ class Folder:
             self.assume(origin.args[0], not holds)
 
     def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
+        return self._apply(op, args, attrs, None)
+
+    def keep(self, x: Apply) -> Operand:
+        """Like `apply`, but an instruction that cannot be simplified keeps its variable."""
+        self.location = x.location
+        return self._apply(x.op, x.args, x.attrs, x)
+
+    def _apply(
+        self, op: PrimOp, args: tuple[Operand, ...], attrs: tuple[Hashable, ...], old: Apply | None
+    ) -> Operand:
         constants = [arg for arg in args if isinstance(arg, Const)]
         if len(constants) == len(args):
             return evaluate(self, op, constants, attrs)
         if constants and op in COMMUTATIVE and isinstance(args[0], Const):
-            args = args[::-1]
+            args, old = args[::-1], None
         if op in RULES:
             simpler = RULES[op](self._origins, *(Term(self, arg) for arg in args))
             if simpler is not None and simpler.operand.type == op.infer(args, attrs):
@@ -74,9 +84,9 @@ class Folder:
         if op in self._expanded and op in DEFINITIONS:
             return DEFINITIONS[op](self, *args, *attrs)
         if (result := self.recall((op, args, attrs))) is None:
-            result = Var(op.infer(args, attrs))
-            self._origins[result] = Apply(result, op, args, attrs, self.location)
-            self.body.append(self._origins[result])
+            new = old or Apply(Var(op.infer(args, attrs)), op, args, attrs, self.location)
+            self._origins[result := new.result] = new
+            self.body.append(new)
             self._remember((op, args, attrs), result)
         return result
 
@@ -105,9 +115,9 @@ def fold(function: Function, expanded: Container[PrimOp] = ()) -> Function:
             folder.assume(branch.condition, branch.then.target is block.label)
         for instruction in block.body:
             match rename(instruction, names):
-                case Apply(result, op, args, attrs, location):
-                    folder.location = location
-                    names[result] = folder.apply(op, *args, attrs=attrs)
+                case Apply() as x:
+                    if (result := folder.keep(x)) is not x.result:
+                        names[x.result] = result
                 case Check(failed, failure):
                     folder.fail_if(failed, failure)
                 case Call() as call:

@@ -10,6 +10,8 @@ from autobatch.instructions.traversal import calls, clone, cost
 
 # A function is inlined if all its extra copies together cost at most this.
 _COPIED_COST = 1200
+# Each level of inlining copies all those below it, so one pass goes only this deep.
+_MOST_LEVELS = 12
 
 
 def inline(program: Program, within_cycles: bool = False) -> Program:
@@ -30,15 +32,23 @@ def inline(program: Program, within_cycles: bool = False) -> Program:
         size = cost(callee.blocks) + len(callee.blocks)
         return not (recursive or callee.foreign) and size * (sites[callee.name] - 1) <= _COPIED_COST
 
+    levels: Counter[str] = Counter()
     for name in reversed(program.functions):
-        callees = {call.callee: functions[call.callee] for call in calls(functions[name])}
-        chosen = {key: callee for key, callee in callees.items() if worthwhile(callee)}
+        callees = {call.callee for call in calls(functions[name])}
+        chosen = {
+            x: functions[x]
+            for x in callees
+            if levels[x] < _MOST_LEVELS and worthwhile(functions[x])
+        }
         functions[name] = splice(functions[name], chosen)
+        levels[name] = 1 + max((levels[x] for x in chosen), default=0)
     return with_functions(program, functions.values())
 
 
 def splice(function: Function, callees: Mapping[str, Function]) -> Function:
     """`function` with its calls to any of `callees` inlined, one level deep."""
+    if not any(call.callee in callees for call in calls(function)):
+        return function
     blocks: list[Block] = []
     for block in function.blocks:
         label, params = block.label, block.params

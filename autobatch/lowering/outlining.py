@@ -4,8 +4,9 @@ The native engine packs members together at each call, so whatever is a function
 full vectors. A loop becomes a function that calls itself in tail position.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from autobatch.instructions import (
     NOWHERE,
@@ -32,6 +33,7 @@ from autobatch.instructions.flow import (
     with_blocks,
     with_functions,
 )
+from autobatch.instructions.graphs import reverse_postorder
 from autobatch.instructions.traversal import (
     clone,
     cost,
@@ -48,6 +50,8 @@ from autobatch.lowering.blocks import tidy
 # Packing a value away and back costs about this many simple instructions.
 _PACKING_COST = 10
 _LEAST_OUTLINED_COST = 50
+# The one way into a region, and whether a block is part of it.
+_Region = tuple[Label, Callable[[Label], bool]]
 
 
 def free_variables(blocks: Sequence[Block]) -> tuple[Var, ...]:
@@ -75,22 +79,25 @@ def tail_calling(
 
 
 def outline_loops(program: Program) -> Program:
-    return _outline_all(program, "loop", lambda function, flow: flow.loops.values())
+    def regions(function: Function, flow: Flow) -> Iterator[_Region]:
+        return ((header, labels.__contains__) for header, labels in reversed(flow.loops.items()))
+
+    return _outline_all(program, "loop", regions)
 
 
 def outline_costly_branches(program: Program) -> Program:
     """Outline what only some members run, where that saves more than packing costs."""
     cycles = call_cycles(program)
 
-    def regions(function: Function, flow: Flow) -> Iterator[set[Label]]:
-        for root in _costly_roots(function, flow, cycles.get(function.name, ())):
-            yield {label for label in flow.blocks if flow.dominators.dominates(root, label)}
+    def regions(function: Function, flow: Flow) -> Iterator[_Region]:
+        for root in _costly_roots(function, flow, cycles[function.name]):
+            yield root, partial(flow.dominators.dominates, root)
 
     return _outline_all(program, "branch", regions)
 
 
 def _costly_roots(function: Function, flow: Flow, cycle: Container[str]) -> list[Label]:
-    """The blocks to outline, each with all that it dominates. Outer ones come first."""
+    """The blocks to outline, each with all that it dominates. Inner ones come first."""
     looping = any(
         (x := tail_call(block)) and x.callee == function.name for block in function.blocks
     )
@@ -112,41 +119,53 @@ def _costly_roots(function: Function, flow: Flow, cycle: Container[str]) -> list
             roots.append(label)
             weight[label] = packing // 3
         weight[parent] += weight[label]
-    return roots[::-1]
+    return roots
 
 
 def _outline_all(
-    program: Program, kind: str, regions: Callable[[Function, Flow], Iterable[set[Label]]]
+    program: Program, kind: str, regions: Callable[[Function, Flow], Iterable[_Region]]
 ) -> Program:
-    """Outline each function's outermost regions, and then those within them."""
+    """Regions come inner ones first, so that each block is copied once."""
     functions = dict(program.functions)
-    waiting = list(functions)
-    while waiting:
-        function = functions[waiting.pop()]
+    for function in program.functions.values():
         flow = Flow(function)
         blocks = dict(flow.blocks)
-        moved: set[Label] = set()
-        for members in regions(function, flow):
-            if moved.isdisjoint(members):
-                moved |= members
-                name = unused_name(f"{function.name.removesuffix(f'.{kind}')}.{kind}", functions)
-                functions[name], stand_ins = _outline(flow, members, name)
-                blocks |= {block.label: block for block in stand_ins}
-                waiting.append(name)
+        # For each block, the one of the original function whose place it has.
+        origins = {label: label for label in blocks}
+        for count, (header, contains) in enumerate(regions(function, flow)):
+            name = unused_name(f"{function.name}.{kind}{count or ''}", functions)
+            members = _reached(blocks, header, contains, origins)
+            functions[name], stand_ins = _outline(blocks, flow.live_in, members, name)
+            blocks |= {block.label: block for block in stand_ins}
+            origins |= {block.label: header for block in stand_ins}
         functions[function.name] = with_blocks(function, blocks.values())
     return with_functions(program, functions.values())
 
 
-def _outline(flow: Flow, members: set[Label], name: str) -> tuple[Function, list[Block]]:
+def _reached(
+    blocks: Mapping[Label, Block],
+    header: Label,
+    contains: Callable[[Label], bool],
+    origins: Mapping[Label, Label],
+) -> list[Label]:
+    def inside(label: Label) -> list[Label]:
+        return [x.target for x in jumps(blocks[label].terminator) if contains(origins[x.target])]
+
+    return reverse_postorder(header, inside)
+
+
+def _outline(
+    table: Mapping[Label, Block], live_in: Mapping[Label, set[Var]], labels: list[Label], name: str
+) -> tuple[Function, list[Block]]:
     """The function for a region with one way in, and the blocks that call it in its place."""
-    blocks = [block for label, block in flow.blocks.items() if label in members]
+    blocks, members = [table[label] for label in labels], set(labels)
     header, inside = blocks[0], defined_in(blocks)
 
     def destination(end: Jump | Return) -> tuple[Label | None, tuple[Operand, ...]]:
         """Where an exit leads, or `None` if to a return, and the values that it takes along."""
         if isinstance(end, Return):
             return None, end.values
-        target = flow.blocks[end.target]
+        target = table[end.target]
         if not target.body and isinstance(target.terminator, Return):
             return destination(
                 rename(target.terminator, dict(zip(target.params, end.args, strict=True)))
@@ -157,7 +176,7 @@ def _outline(flow: Flow, members: set[Label], name: str) -> tuple[Function, list
     returns = [block.terminator for block in blocks if isinstance(block.terminator, Return)]
     exits = dict([*map(destination, leaving), *map(destination, returns)])
     outcome = Alternatives(list(exits.values()))
-    live = {x for target in exits if target for x in flow.live_in[target]}
+    live = {x for target in exits if target for x in live_in[target]}
     # Values that later blocks read directly are returned too, and keep their variables.
     lasting = tuple(var for var in inside if var in live)
     results = (*outcome.variables, *lasting)
@@ -167,7 +186,7 @@ def _outline(flow: Flow, members: set[Label], name: str) -> tuple[Function, list
 
     def leave(end: Jump | Return) -> Jump:
         target, values = destination(end)
-        needed = flow.live_in[target] if target else ()
+        needed = live_in[target] if target else ()
         kept = (var if var in needed else Undefined(var.type) for var in lasting)
         packed = outcome.pack(list(exits).index(target), values)
         stubs.append(Block(Label(), (), (), Return((*packed, *kept))))

@@ -7,7 +7,7 @@ copied into the caller, those members are never packed, pushed or called.
 from autobatch.instructions import Block, Branch, Call, Function, Label, Program
 from autobatch.instructions.flow import Flow, unused_name, with_blocks, with_functions
 from autobatch.instructions.graphs import reverse_postorder
-from autobatch.instructions.traversal import calls, cost, tail_call
+from autobatch.instructions.traversal import cost, tail_call
 from autobatch.lowering.inlining import splice
 from autobatch.lowering.outlining import closed, free_variables, tail_calling
 
@@ -18,9 +18,8 @@ _LOOP_COST = 16
 
 def peel_base_cases(program: Program) -> Program:
     """Needs a program without loops, as `outline_loops` leaves it."""
-    functions = dict(program.functions)
-    for name in program.functions:
-        function = functions[name]
+    functions, heads = dict(program.functions), {}
+    for name, function in program.functions.items():
         flow = Flow(function)
         if (cut := _cut(function, flow)) is None:
             continue
@@ -29,12 +28,8 @@ def peel_base_cases(program: Program) -> Program:
         functions[inner] = closed(inner, rest, free, function.result_types)
         params = rest[0].params
         stand_in = tail_calling(cut, params, inner, (*params, *free), function.result_types)
-        head = with_blocks(function, (flow.blocks | {cut: stand_in}).values())
-        for caller in list(functions.values()):
-            if caller.name != name and any(call.callee == name for call in calls(caller)):
-                functions[caller.name] = splice(caller, {name: head})
-        del functions[name]
-    return with_functions(program, functions.values())
+        heads[name] = with_blocks(function, (flow.blocks | {cut: stand_in}).values())
+    return with_functions(program, (splice(f, heads) for f in (functions | heads).values()))
 
 
 def _cut(function: Function, flow: Flow) -> Label | None:

@@ -53,6 +53,10 @@ PACKING_PASSES: list[Pass] = [
 
 
 def run_passes(program: Program, passes: Iterable[Pass]) -> Program:
+    simplified = None
     for lowering_pass in passes:
-        program = lowering_pass(program)
+        if lowering_pass is not simplify:
+            program = lowering_pass(program)
+        elif program != simplified:
+            simplified = program = simplify(program)
     return program

@@ -31,6 +31,7 @@ _UNCHECKED = {checked: op for op, checked in defined.CHECKED.items()}
 _TESTED = {test: op for op, test in defined.OVERFLOWS.items()}
 _COMPARISONS = (core.equal, core.not_equal, core.less, core.less_equal)
 _FREE_WIDENINGS = 2
+_MOST_FACTS = 64
 # What is known in one place, beyond what holds wherever a variable is defined.
 Facts = MutableMapping[Operand, Interval]
 
@@ -116,6 +117,9 @@ class _Analysis:
                 continue
             inherited = at_end.get(flow.dominators.parent[block.label], {})
             at_end[block.label] = facts = dict(at_start.get(block.label, inherited))
+            # Copying every fact into every block would take quadratic time.
+            for oldest in [*facts][:-_MOST_FACTS]:
+                del facts[oldest]
             for param in block.params:
                 known = [x[param] for x in (self.arrived, self.assumed) if param in x]
                 if known:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from autobatch.instructions import Location, UnsupportedError, Var
 from autobatch.tracing import heap
@@ -122,7 +122,8 @@ class Scope(Loops):
         if function.__closure__ and name in self.code.co_freevars:
             cell = function.__closure__[self.code.co_freevars.index(name)]
             return read(cell, None, name, lambda: _contents(cell))
-        scope, builtins = function.__globals__, function.__builtins__
+        # Whether mypy knows of this attribute depends on its cache.
+        scope, builtins = function.__globals__, cast(Any, function).__builtins__
         if name in scope:
             return read(scope, name, name, lambda: scope.get(name, MISSING))
         return read(scope, name, name, lambda: scope.get(name, builtins.get(name, MISSING)))

@@ -29,9 +29,10 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.instructions.flow import call_cycles
-from autobatch.instructions.traversal import defined_in, tail_call
+from autobatch.instructions.traversal import calls, defined_in, tail_call
 from autobatch.lowering.handles import RowKernel
 
+_MOST_INLINED = 500
 _NO_STACK = Failure(
     RecursionError, "the recursion needs more stack memory than the engine allows", NOWHERE, True
 )
@@ -140,8 +141,25 @@ def scalar_module(unit: Unit) -> Module:
         _Function(unit, module, function)
         if function is unit.program.main or unit.cycles[function.name]:
             _define_rows(unit, module, function)
+    for name in _kept_apart(unit.program):
+        module.functions[f"member{unit.number[name]}"].attributes += " noinline"
     unit.define_tile(module, "scalar")
     return module
+
+
+def _kept_apart(program: Program) -> set[str]:
+    """Functions for LLVM not to inline, since its time grows faster than a function's size."""
+    sizes: dict[str, int] = {}
+    apart = set()
+    for name, function in reversed(program.functions.items()):
+        size = sum(len(block.body) + 2 for block in function.blocks)
+        for callee in (x.callee for x in calls(function) if x.callee in sizes):
+            if size + sizes[callee] > _MOST_INLINED:
+                apart.add(callee)
+            else:
+                size += sizes[callee]
+        sizes[name] = size
+    return apart - program.foreign.keys()
 
 
 def _returned(lanes: Lanes, function: Function) -> str:
