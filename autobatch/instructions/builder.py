@@ -60,7 +60,7 @@ class Builder:
     def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
         result = Var(op.infer(args, attrs))
         constants = [arg for arg in args if isinstance(arg, Const)]
-        if len(constants) == len(args) and result.type is not UNKNOWN:
+        if len(constants) == len(args) and result.type is not UNKNOWN and not op.in_order:
             return evaluate(self, op, constants, attrs)
         self.current.body.append(Apply(result, op, args, attrs, self.location))
         return result

@@ -102,7 +102,8 @@ class PrimOp:
 
     One with `evaluate` is total: it never traps, whatever is in the rows of members that are
     elsewhere. A definition may check our limits, and is dropped with its checks when unused.
-    `cost` is rough, in simple instructions.
+    `cost` is rough, in simple instructions. One that is `in_order` works on memory, so it is never
+    moved, merged or dropped.
     """
 
     name: str
@@ -111,6 +112,7 @@ class PrimOp:
     evaluate: Callable[..., Any] | None = None
     define: Callable[..., Operand] | None = None
     cost: int = 1
+    in_order: bool = False
 
     def infer(self, args: Sequence[Operand], attrs: tuple[Hashable, ...] = ()) -> TensorType:
         """The result's type. Raises `TypeError` for operands that the primop does not take."""

@@ -1,5 +1,6 @@
 """What any node of the IR reads, defines and leads to, and copies with those replaced."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, cast
 
@@ -42,6 +43,18 @@ def writes(instruction: Instruction) -> tuple[Var, ...]:
         case Call():
             return instruction.results
     return ()
+
+
+def has_effect(instruction: Instruction) -> bool:
+    """Whether it must run just for the members that reach it. A check can be made conditional."""
+    return isinstance(instruction, Call) or (
+        isinstance(instruction, Apply) and instruction.op.in_order
+    )
+
+
+def size_of(x: Operand) -> int:
+    """How many elements one member has in it."""
+    return math.prod(x.type.sizes)
 
 
 def jumps(terminator: Terminator) -> tuple[Jump, ...]:

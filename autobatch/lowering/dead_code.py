@@ -58,6 +58,7 @@ def dependencies(program: Program) -> dict[Hashable, list[Hashable]]:
                 match node:
                     case Apply():
                         needs[node.result] += [x for x in node.args if isinstance(x, Var)]
+                        outcome += [node.result] * node.op.in_order
                     case Check(condition) | Branch(condition):
                         outcome.append(condition)
                     case Call(results, callee, args):

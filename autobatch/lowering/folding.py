@@ -67,6 +67,9 @@ class Folder:
     def keep(self, x: Apply) -> Operand:
         """Like `apply`, but an instruction that cannot be simplified keeps its variable."""
         self.location = x.location
+        if x.op.in_order:
+            self.body.append(x)
+            return x.result
         return self._apply(x.op, x.args, x.attrs, x)
 
     def _apply(

@@ -4,19 +4,15 @@ An array becomes an int64, so choosing, passing and returning one moves no eleme
 instructions on arrays becomes a call to a `RowKernel`, which loops over its rows and elements.
 """
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from autobatch.instructions import (
     INT,
     NOWHERE,
     Apply,
     Block,
-    Builder,
     Call,
     Function,
     Instruction,
@@ -31,9 +27,10 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.instructions.flow import with_functions
-from autobatch.instructions.traversal import defined_in, nodes, reads, rename, rename_block, writes
+from autobatch.instructions.traversal import defined_in, nodes, reads, rename, rename_block
 from autobatch.lowering.hoisting import Hoisted
-from autobatch.primops import Term, core
+from autobatch.lowering.regular_form import flattened, regularise
+from autobatch.primops import core
 from autobatch.primops.families import ELEMENTWISE
 
 # In a kernel: copy an array to an address, and give a shared array's address.
@@ -44,12 +41,7 @@ DELIVER, ADDRESS = (
 
 @dataclass(eq=False)
 class RowKernel:
-    """Straight-line work for each row. Only the sizes of its arrays matter, not their shapes.
-
-    A `take` has the count and the width of rows as its attributes, a `reduce` its primop and the
-    length that it runs along, and a `contract` the sizes of `bmk,bnk->bmn`, or `None` for a vector
-    times a shared matrix.
-    """
+    """Straight-line work for each row. Only the sizes of its arrays matter, not their shapes."""
 
     params: tuple[Var, ...]
     body: tuple[Apply, ...]
@@ -62,100 +54,12 @@ class RowKernel:
 
 def use_handles(program: Program, hoisted: Hoisted) -> Program:
     """The entry gets one more parameter for each array that it returns: where to put it."""
-    program = hoisted.hoist(program)
-    functions = [
-        replace(f, blocks=tuple(map(_regular, f.blocks))) for f in program.functions.values()
-    ]
-    program = hoisted.hoist(with_functions(program, functions))
+    program = hoisted.hoist(regularise(hoisted.hoist(program)))
     kernels: list[Function] = []
     functions = [
         _Grouper(f, f is program.main, kernels).function for f in program.functions.values()
     ]
     return with_functions(program, functions + kernels)
-
-
-def _picked(x: Term, change: Any) -> Term:
-    base = np.arange(math.prod(x.shape)).reshape(x.shape)
-    places = change(base)
-    if places.size == base.size and np.array_equal(places.ravel(), base.ravel()):
-        return x.apply(core.reshape, attrs=(places.shape,))
-    return x.apply(core.take, Term.of(x.emitter, np.ascontiguousarray(places)), attrs=(base.ndim,))
-
-
-def _regular(block: Block) -> Block:
-    """Spell out broadcasting, and move the axes that are summed over to the end."""
-    builder = Builder()
-    for x in block.body:
-        if isinstance(x, Apply):
-            builder.location = x.location
-            x = _regular_apply(x, [Term(builder, arg) for arg in x.args])
-        builder.current.body.append(x)
-    return replace(block, body=tuple(builder.current.body))
-
-
-def _regular_apply(x: Apply, args: list[Term]) -> Apply:
-    shape = x.result.type.sizes
-    attrs: Any = x.attrs
-    if x.op.family is ELEMENTWISE:
-        args = [
-            a if a.shape in ((), shape) else _picked(a, lambda p: np.broadcast_to(p, shape))
-            for a in args
-        ]
-    elif x.op is core.reduce:
-        axes, last = attrs[1], tuple(range(-len(attrs[1]), 0))
-        args, attrs = (
-            [_picked(args[0], lambda p: np.moveaxis(p, axes, last))],
-            (attrs[0], last),
-        )
-    elif x.op is core.contract:
-        return _regular_product(x, args)
-    return replace(x, args=tuple(a.operand for a in args), attrs=attrs)
-
-
-def _regular_product(x: Apply, args: list[Term]) -> Apply:
-    inputs, output = str(x.attrs[0]).split("->")
-    pairs = sorted(
-        zip(args, inputs.split(","), strict=True),
-        key=lambda pair: isinstance(pair[0].operand, Shared),
-    )
-    (a, first), (b, second) = pairs
-    size = dict(zip(first + second, a.shape + b.shape, strict=True))
-    both = [c for c in output if c in first and c in second]
-    rows, columns = ([c for c in output if c in own and c not in both] for own in (first, second))
-    summed = [c for c in first if c not in output]
-
-    def arranged(term: Term, own: str, *groups: list[str]) -> Term:
-        sizes = [math.prod(size[c] for c in group) for group in groups]
-        return _picked(
-            term, lambda p: p.transpose([own.index(c) for g in groups for c in g]).reshape(sizes)
-        )
-
-    if isinstance(b.operand, Shared) and columns and not both and not rows:
-        product = arranged(a, first, summed).apply(
-            core.contract, arranged(b, second, summed, columns), attrs=("k,kn->n",)
-        )
-    else:
-        a, b = arranged(a, first, both, rows, summed), arranged(b, second, both, columns, summed)
-        product = a.apply(core.contract, b, attrs=("bmk,bnk->bmn",))
-    order = both + rows + columns
-    found = _picked(
-        product,
-        lambda p: p.reshape([size[c] for c in order]).transpose([order.index(c) for c in output]),
-    )
-    return replace(x, op=core.reshape, args=(found.operand,), attrs=(found.shape,))
-
-
-def _sized(x: Apply) -> Apply:
-    """`x` with attributes that need no shapes."""
-    attrs: Any = x.attrs
-    first = x.args[0].type.sizes
-    if x.op is core.take:
-        attrs = math.prod(first[: attrs[0]]), math.prod(first[attrs[0] :])
-    elif x.op is core.reduce:
-        attrs = attrs[0], math.prod(first[-len(attrs[1]) :])
-    elif x.op is core.contract:
-        attrs = (None,) if len(first) == 1 else (*x.result.type.sizes, first[-1])
-    return replace(x, attrs=attrs)
 
 
 def _is_array(x: Operand) -> bool:
@@ -170,25 +74,7 @@ class _Grouper:
     def __init__(self, function: Function, is_entry: bool, kernels: list[Function]) -> None:
         self._kernels = kernels
         blocks = self._delivering(function) if is_entry else function.blocks
-        # A reshaped array is the same memory.
-        same: dict[Operand, Operand] = {}
-        for x in (x for block in blocks for x in block.body if isinstance(x, Apply)):
-            if x.op is core.reshape and _is_array(x.result) == _is_array(x.args[0]):
-                same[x.result] = same.get(x.args[0], x.args[0])
-        blocks = [
-            rename_block(
-                replace(
-                    b,
-                    body=tuple(
-                        _sized(x) if isinstance(x, Apply) and _needs_kernel(x) else x
-                        for x in b.body
-                        if same.keys().isdisjoint(writes(x))
-                    ),
-                ),
-                same,
-            )
-            for b in blocks
-        ]
+        blocks = flattened(blocks, _needs_kernel)
         self._readers: dict[Operand, int] = {}
         for operand in (x for block in blocks for node in nodes(block) for x in reads(node)):
             self._readers[operand] = self._readers.get(operand, 0) + 1

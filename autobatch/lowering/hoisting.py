@@ -38,10 +38,10 @@ class Hoisted:
                     known[slot] = step.array
         return [known[slot] for slot in self.steps]
 
-    def hoist(self, program: Program, everything: bool = True) -> Program:
-        """Afterwards no instruction has only shared operands, and none has a constant array.
+    def hoist(self, program: Program, scalars: bool = True, tables: bool = True) -> Program:
+        """Take out the work that makes or reduces an array.
 
-        Short of `everything`, just the work that makes or reduces an array is taken out.
+        With `scalars` the rest goes too, and with `tables` so do the constant arrays.
         """
         before = len(self.steps)
         slots: dict[object, Shared] = {}
@@ -62,10 +62,10 @@ class Hoisted:
                 constants = (
                     x for node in nodes(block) for x in reads(node) if isinstance(x, Const)
                 )
-                names |= {x: shared(x) for x in constants if x.type.shape and everything}
+                names |= {x: shared(x) for x in constants if x.type.shape and tables}
                 body = []
                 for x in (rename(instruction, names) for instruction in block.body):
-                    if isinstance(x, Apply) and _is_shared(x) and (everything or _is_bulky(x)):
+                    if isinstance(x, Apply) and _is_shared(x) and (scalars or _is_bulky(x)):
                         names[x.result] = shared(x)
                     else:
                         body.append(x)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from autobatch.instructions import Block, Call, Function, Instruction, Jump, Label, Program, Return
 from autobatch.instructions.flow import call_cycles, with_blocks, with_functions
 from autobatch.instructions.traversal import calls, clone, cost
+from autobatch.lowering.buffers import buffer_bytes
 
 # A function is inlined if all its extra copies together cost at most this.
 _COPIED_COST = 1200
@@ -30,7 +31,8 @@ def inline(program: Program, within_cycles: bool = False) -> Program:
         else:
             recursive = bool(cycles[callee.name])
         size = cost(callee.blocks) + len(callee.blocks)
-        return not (recursive or callee.foreign) and size * (sites[callee.name] - 1) <= _COPIED_COST
+        stays = recursive or callee.foreign or buffer_bytes(callee)
+        return not stays and size * (sites[callee.name] - 1) <= _COPIED_COST
 
     levels: Counter[str] = Counter()
     for name in reversed(program.functions):

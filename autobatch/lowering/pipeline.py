@@ -16,6 +16,7 @@ from autobatch.lowering.tail_calls import loop_tail_calls
 from autobatch.primops import PRIMOPS
 
 Pass = Callable[[Program], Program]
+FIRST_PASSES: list[Pass] = [inline, simplify, loop_tail_calls, inline, simplify, mark_exact_calls]
 
 
 def common_passes(provided: Container[PrimOp], speculate: bool = True) -> list[Pass]:
@@ -25,12 +26,7 @@ def common_passes(provided: Container[PrimOp], speculate: bool = True) -> list[P
     """
     expanded = {op for op in PRIMOPS.values() if op not in provided}
     return [
-        inline,
-        simplify,
-        loop_tail_calls,
-        inline,
-        simplify,
-        mark_exact_calls,
+        *FIRST_PASSES,
         apply_ranges,
         # Unused values go first, or the checks in their definitions would keep them.
         simplify,

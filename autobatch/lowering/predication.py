@@ -12,6 +12,7 @@ from autobatch.instructions import (
     Apply,
     Block,
     Branch,
+    Call,
     Check,
     Fail,
     Function,
@@ -142,8 +143,11 @@ class _Predicator:
         held: list[Masked] = []
         for instruction in block.body:
             instruction = rename(instruction, self._names)
-            if not isinstance(instruction, Apply):
-                held.append(Masked(instruction, mask, skippable and isinstance(instruction, Check)))
+            if not isinstance(instruction, Apply) or instruction.op.in_order:
+                may_skip = not isinstance(instruction, Call) and not any(
+                    x.type.shape for x in writes(instruction)
+                )
+                held.append(Masked(instruction, mask, skippable and may_skip))
                 confined.update(writes(instruction))
                 continue
             masked = instruction.op.cost > 4 or not confined.isdisjoint(instruction.args)
@@ -168,7 +172,8 @@ class _Predicator:
 def _needed(body: list[Masked], outputs: tuple[Operand, ...]) -> tuple[Masked, ...]:
     needed, kept = set(outputs), []
     for step in reversed(body):
-        if not isinstance(step.instruction, Apply) or step.instruction.result in needed:
-            needed.update((step.mask, *reads(step.instruction)))
+        x = step.instruction
+        if not isinstance(x, Apply) or x.op.in_order or x.result in needed:
+            needed.update((step.mask, *reads(x)))
             kept.append(step)
     return tuple(reversed(kept))

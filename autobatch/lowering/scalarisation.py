@@ -39,6 +39,13 @@ def array_sizes(program: Program) -> list[int]:
     return [math.prod(x.type.sizes) for x in values if x.type.shape]
 
 
+def product_size(x: Apply) -> int:
+    """How many multiplications a `contract` makes."""
+    letters = str(x.attrs[0]).split("->")[0].replace(",", "")
+    sizes = zip(letters, (size for arg in x.args for size in arg.type.sizes), strict=True)
+    return math.prod(dict(sizes).values())
+
+
 def element_count(program: Program) -> int:
     """Roughly how many instructions `scalarise` makes out of those on arrays."""
     count = sum(array_sizes(program))
@@ -46,12 +53,7 @@ def element_count(program: Program) -> int:
         for x in (x for block in function.blocks for x in block.body if isinstance(x, Apply)):
             first, last = x.args[0].type.sizes, x.result.type.sizes
             if x.op is core.contract:
-                letters = zip(
-                    str(x.attrs[0]).split("->")[0].replace(",", ""),
-                    (*first, *x.args[1].type.sizes),
-                    strict=True,
-                )
-                count += 2 * math.prod(dict(letters).values())
+                count += 2 * product_size(x)
             elif x.op is core.put and not isinstance(x.args[1], Const):
                 count += math.prod(last) * math.prod(x.args[1].type.sizes)
             elif x.op is core.reduce:

@@ -86,13 +86,14 @@ def _recomputing(kernel: Kernel, plain: list[Segment]) -> list[Segment]:
     return found
 
 
-def varying_values(kernels: Mapping[str, Kernel], known: Iterable[Var]) -> set[Var]:
+def varying_values(kernels: Mapping[str, Kernel], known: Iterable[Var], queued: bool) -> set[Var]:
     """The variables that may differ between the rows of one call, given some that are `known` to.
 
-    A loop's rows go round in step, so even its counter is the same for all of them.
+    A loop's rows go round in step, so even its counter is the same for all of them. Calls that are
+    `queued` are fused with their siblings, and give all their results as columns.
     """
     varying = set(known)
-    schedules = {name: segments(kernel) for name, kernel in kernels.items()}
+    groups = {name: _call_groups(kernel, queued) for name, kernel in kernels.items()}
 
     def receive(params: Iterable[Var], arrivals: list[tuple[Operand, ...]]) -> None:
         for param, *args in zip(params, *arrivals, strict=True):
@@ -105,11 +106,23 @@ def varying_values(kernels: Mapping[str, Kernel], known: Iterable[Var]) -> set[V
         for name, kernel in kernels.items():
             for step in kernel.body:
                 x = step.instruction
-                if not isinstance(x, Apply) or not varying.isdisjoint(x.args):
-                    varying.update(writes(x))
-            for segment in schedules[name]:
-                for callee, sites in segment.calls.items():
-                    receive(kernels[callee].params, [site.call.args for site in sites])
+                if isinstance(x, Call):
+                    callee = kernels[x.callee]
+                    every = queued or callee.again in varying
+                    pairs = zip(x.results, callee.results, strict=True)
+                    varying.update(result for result, given in pairs if every or given in varying)
+                elif isinstance(x, Apply) and (x.op.in_order or not varying.isdisjoint(x.args)):
+                    varying.add(x.result)
+            for group in groups[name]:
+                receive(kernels[group[0].callee].params, [call.args for call in group])
             if kernel.next_args:
                 receive(kernel.params, [kernel.next_args])
     return varying
+
+
+def _call_groups(kernel: Kernel, queued: bool) -> list[list[Call]]:
+    if queued:
+        return [
+            [x.call for x in sites] for wave in waves(kernel.body) for sites in wave.calls.values()
+        ]
+    return [[x.instruction] for x in kernel.body if isinstance(x.instruction, Call)]

@@ -7,7 +7,6 @@ from autobatch.instructions import (
     Block,
     Branch,
     Builder,
-    Call,
     Check,
     Function,
     Jump,
@@ -17,7 +16,7 @@ from autobatch.instructions import (
     Terminator,
 )
 from autobatch.instructions.flow import with_blocks, with_functions
-from autobatch.instructions.traversal import cost, defined_in, jumps, reads
+from autobatch.instructions.traversal import cost, defined_in, has_effect, jumps, reads
 from autobatch.primops import core
 
 _ARM_COST = 10
@@ -34,7 +33,7 @@ def _convert(function: Function) -> Function:
     def arm(jump: Jump) -> Block:
         """What runs on this side alone, and how it goes on."""
         target = blocks[jump.target]
-        cheap = cost([target]) <= _ARM_COST and not any(isinstance(x, Call) for x in target.body)
+        cheap = cost([target]) <= _ARM_COST and not any(map(has_effect, target.body))
         if cheap and arrivals[target.label] == 1 and not target.params:
             return target
         return Block(Label(), (), (), jump)

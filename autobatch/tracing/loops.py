@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
-from autobatch.instructions import Location, UnsupportedError, Var
+from autobatch.instructions import Location, UnsupportedError, Var, limits
 from autobatch.primops import defined
 from autobatch.tracing import heap, sequences
 from autobatch.tracing.arithmetic import natural
@@ -118,7 +118,9 @@ class Loops(Frame):
 
         def advance(position: Value) -> None:
             i = natural(self, position)
-            self.bind(counter, number(i.apply(defined.add_overflows, step).select(stop, i + step)))
+            # Past the end of int64 is past `stop`. A constant keeps members' counters in step.
+            end = (step > 0).select(step.like(limits(i.dtype)[1]), limits(i.dtype)[0])
+            self.bind(counter, number(i.apply(defined.add_overflows, step).select(end, i + step)))
             take(position)
 
         def test() -> Split:

@@ -1,4 +1,3 @@
-import numpy as np
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -6,36 +5,24 @@ from autobatch import TensorType
 from autobatch.instructions import interpret, verify
 from autobatch.lowering import PACKING_PASSES, add_batch_dimension, common_passes
 from autobatch.tracing import Input, trace
+from tests.differential.campaign import compare, members
 from tests.programs import random_program
-from tests.reference import assert_matches_loop, define, outcomes, same
+from tests.reference import define, outcomes, same
 
 seeded = settings(
-    max_examples=10,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
+    deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
-sources = st.randoms(use_true_random=True).map(random_program)
+randoms = st.randoms(use_true_random=True)
 
 
-def members(count):
-    rng = np.random.default_rng(0)
-    return (
-        rng.integers(0, 3, count),
-        *rng.integers(-30, 60, (2, count)),
-        rng.normal(0, 9, count).round(2),
-    )
+@settings(seeded, max_examples=80)
+@given(choices=randoms)
+def test_every_engine_gives_the_outcome_of_the_loop(choices):
+    assert compare(choices) in ("matched", "refused")
 
 
-@seeded
-@given(source=sources)
-def test_every_engine_gives_the_outcome_of_the_loop(batch_everywhere, source):
-    assert_matches_loop(batch_everywhere(define(source)["f0"]), *members(75))
-
-
-@seeded
-@given(source=sources)
+@settings(seeded, max_examples=10)
+@given(source=randoms.map(random_program))
 def test_every_pass_keeps_the_program_valid_and_its_meaning(source):
     function, columns = define(source)["f0"], members(2)
     traced = trace(function, [Input("x", TensorType(x.dtype), True, False) for x in columns], {})

@@ -55,13 +55,22 @@ class Variable(NamedTuple):
         self.code.store(value, self.address)
 
 
+def get_all(variables: Iterable[Variable]) -> list[Reg]:
+    return [variable.get() for variable in variables]
+
+
+def set_all(variables: Iterable[Variable], values: Iterable[Reg]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.set(value)
+
+
 class Code:
     """The body of one function. Only names made here reach LLVM, never the user's."""
 
     def __init__(
         self, module: Module, name: str, returns: str, params: Iterable[str], linkage: str
     ) -> None:
-        self.module = module
+        self.module, self._returns = module, returns
         self.params = [Reg(kind, f"%p{at}") for at, kind in enumerate(params)]
         self.attributes = "nounwind"
         self._head = f"define {linkage} {returns} @{name}({listed(self.params)})"
@@ -132,6 +141,13 @@ class Code:
         if self._open:
             self._lines.append(text)
         self._open = False
+
+    def give(self, values: Iterable[Reg]) -> None:
+        """Return a record that starts with `values`."""
+        record = Reg(self._returns, "undef")
+        for at, value in enumerate(values):
+            record = self.emit(record.type, f"insertvalue {record}, {value}, {at}")
+        self.end(f"ret {record}")
 
     def jump(self, label: str) -> None:
         self.end(f"br label %{label}")

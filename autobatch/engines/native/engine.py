@@ -74,7 +74,7 @@ class NativeEngine:
         types, delivered = self._program.main.result_types, []
         if forms.hoisted.steps:
             shared = [*shared, *forms.hoisted.values(self._program.shared, shared)]
-        if forms.has_handles:
+        if forms.strategy != "lanes":
             delivered = [np.empty((size, *x.sizes), x.dtype) for x in types if x.shape]
             inputs = [x if x.ndim == 1 else _addresses(x) for x in (*batched, *delivered)]
         else:
@@ -86,7 +86,7 @@ class NativeEngine:
         words += [packed_bytes, heap_bytes, callback.address if callback else 0, 0]
         words += [len(shared) + 1, *map(_as_word, shared), max_stack_depth]
         words += map(address, (*inputs, *outputs))
-        frames = min(_MOST_STACK_BYTES, max_stack_depth * forms.frame_bytes)
+        frames = min(_MOST_STACK_BYTES, max_stack_depth * forms.frame_bytes) + forms.buffer_bytes
         task = partial(
             Task,
             CONTEXT_BYTES + heap_bytes + STACK_MARGIN_BYTES + packed_bytes + frames,
@@ -106,7 +106,7 @@ class NativeEngine:
         self._seconds_to_pack -= seconds
         if callback and first < 0:
             raise callback.error
-        if forms.has_handles:
+        if forms.strategy != "lanes":
             results = [(delivered if x.shape else outputs).pop(0) for x in types]
         else:
             results = from_columns(size, outputs, types)

@@ -44,6 +44,7 @@ def compile_module(target: Target, module: Module, optimise: bool) -> bytes:
             builder.getModulePassManager() if optimise else llvm.create_new_module_pass_manager()
         )
         with passes:
+            passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.run(parsed, builder)
         return bytes(machine.emit_object(parsed))

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Callable, Sequence
 
-from autobatch.engines.native.assembly import Code, Reg
+from autobatch.engines.native.assembly import Code, Reg, word
 from autobatch.engines.native.target import Target
-from autobatch.instructions import BOOL, DType
+from autobatch.instructions import BOOL, DType, Operand
 
 
 def stored_type(dtype: DType) -> str:
@@ -27,6 +27,10 @@ class Lanes:
 
     def type(self, dtype: DType) -> str:
         return self.of(self.element(dtype))
+
+    def holder(self, x: Operand) -> str:
+        """The type of the register for a scalar, or for the address of a buffer."""
+        return "ptr" if x.type.shape else self.type(x.type.dtype)
 
     def literal(self, element: str, value: float) -> Reg:
         if element in ("float", "double"):
@@ -142,6 +146,28 @@ class Lanes:
         else:
             name = f"llvm.masked.store.{mangled(value.type)}.p0"
             self.code.call("void", name, value, address, self.bits(only))
+
+    def gather(self, array: Reg | None, index: Reg, dtype: DType, suffix: str = "") -> Reg:
+        """Each lane's element of `array`, or with no array what is at each lane's address.
+
+        Separate loads are as quick as a gather instruction, and on some processors far quicker.
+        """
+        code, element = self.code, stored_type(dtype)
+
+        def read(at: Reg) -> Reg:
+            place = (
+                code.offset(array, element, at) if array else code.convert("inttoptr", at, "ptr")
+            )
+            return code.load(element, place, suffix)
+
+        if self.width == 1:
+            return self.from_stored(read(index), dtype)
+        found = Reg(self.of(element), "poison")
+        for at in map(word, range(self.width)):
+            found = code.emit(
+                found.type, f"insertelement {found}, {read(self.lane(index, at))}, {at}"
+            )
+        return self.from_stored(found, dtype)
 
     def each(self, mask: Reg, args: Sequence[Reg], rest: Reg, compute: Callable[..., Reg]) -> Reg:
         """`compute` on the scalars of each lane in `mask`, one by one, and `rest` elsewhere."""

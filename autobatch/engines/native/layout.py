@@ -2,7 +2,7 @@
 
 from enum import IntEnum, auto
 
-from autobatch.engines.native.assembly import Code, Reg, Variable
+from autobatch.engines.native.assembly import Code, Reg, Variable, word
 
 # A failure is recorded as its member's index above this many bits of failure code.
 CODE_BITS = 20
@@ -73,3 +73,20 @@ def spend(code: Code, context: Reg, ticks: Reg | int, stop: str) -> None:
     fuel.set(left := code.op("sub", fuel.get(), ticks))
     with code.when(code.test("slt", left, 0), rare=True):
         code.jump_if(code.call("i1", "autobatch_poll", context), stop)
+
+
+class Tally:
+    """Counts a loop's ticks in a register, and charges for them now and then."""
+
+    def __init__(self, code: Code, context: Reg, stop: str) -> None:
+        self._code, self._context, self._stop = code, context, stop
+        self._ticks = code.variable(word(0))
+
+    def add(self, ticks: int) -> None:
+        self._ticks.set(total := self._code.op("add", self._ticks.get(), ticks))
+        with self._code.when(self._code.test("sge", total, TICKS_PER_POLL), rare=True):
+            self.settle()
+
+    def settle(self) -> None:
+        spend(self._code, self._context, self._ticks.get(), self._stop)
+        self._ticks.set(word(0))

@@ -6,7 +6,7 @@ to which its results go once the loop is over.
 
 from collections.abc import Mapping, Sequence
 
-from autobatch.engines.native.assembly import YES, Module, Reg, Variable, word
+from autobatch.engines.native.assembly import YES, Module, Reg, Variable, get_all, set_all, word
 from autobatch.engines.native.packed import MOST_PACKETS, PackedFunction
 from autobatch.engines.native.packets import Packets
 from autobatch.engines.native.packing import Packing
@@ -82,7 +82,7 @@ class PackedLoop(PackedFunction):
 
     def _round_with_calls(self, count: Reg) -> None:
         self.charge(count)
-        self.compute_uniform(self.kernel.body)
+        self.scalars.apply_uniform(self.kernel.body)
         with self.last_segment(count) as (row, packets):
             results = [packets.read(x)[0] for x in self.kernel.results]
             state = {x: packets.read(self._next[x])[0] for x in self._columns}
@@ -105,7 +105,7 @@ class PackedLoop(PackedFunction):
             if isinstance(step.instruction, Apply) and changing.intersection(step.instruction.args):
                 changing.add(step.instruction.result)
         each_turn = [s for s in kernel.body if getattr(s.instruction, "result", None) in changing]
-        self.compute_uniform(
+        self.scalars.apply_uniform(
             [s for s in kernel.body if getattr(s.instruction, "result", None) not in changing]
         )
         at_start = {x: scalars.values[x] for x in self._counters}
@@ -132,23 +132,23 @@ class PackedLoop(PackedFunction):
             left = code.variable(turns)
             with code.loop() as paused:
                 scalars.values |= {x: variable.get() for x, variable in counters.items()}
-                self.compute_uniform(each_turn)
-                packets = Packets(lanes, scalars, self.unit.varying, _get(alive))
-                packets.values |= {x: _get(variables) for x, variables in state.items()}
+                self.scalars.apply_uniform(each_turn)
+                packets = Packets(lanes, scalars, self.unit.varying, get_all(alive))
+                packets.values |= {x: get_all(variables) for x, variables in state.items()}
                 packets.run(kernel.body, self.stop)
                 # A row's result is overwritten for as long as it is alive.
                 for result, kept in zip(kernel.results, results, strict=True):
-                    _set(
+                    set_all(
                         kept,
                         packets.each(
-                            lanes.select, packets.active, packets.read(result), _get(kept)
+                            lanes.select, packets.active, packets.read(result), get_all(kept)
                         ),
                     )
                 for x, variables in state.items():
-                    _set(variables, packets.read(self._next[x]))
+                    set_all(variables, packets.read(self._next[x]))
                 for x, variable in counters.items():
                     variable.set(scalars.read(self._next[x]))
-                _set(alive, going := packets.within(kernel.again))
+                set_all(alive, going := packets.within(kernel.again))
                 left.set(remaining := code.op("sub", left.get(), 1))
                 any_going = lanes.any(packets.union(going))
                 code.jump_if(code.test("eq", remaining, 0), paused)
@@ -213,12 +213,3 @@ class PackedLoop(PackedFunction):
                 self.kernel.results, self._finished, self.outputs, strict=True
             ):
                 one.store(one.load(source, row, x.type.dtype), column, position, x.type.dtype)
-
-
-def _get(variables: Sequence[Variable]) -> list[Reg]:
-    return [variable.get() for variable in variables]
-
-
-def _set(variables: Sequence[Variable], values: Sequence[Reg]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.set(value)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 
 from autobatch.engines.native import division
-from autobatch.engines.native.assembly import Reg, word
+from autobatch.engines.native.assembly import Reg
 from autobatch.engines.native.conversion import cast
 from autobatch.engines.native.lanes import Lanes, mangled, stored_type
 from autobatch.engines.native.math_library import call_library
+from autobatch.engines.native.memory import MEMORY_OPERATIONS
 from autobatch.instructions import Apply, PrimOp
 from autobatch.primops import LIBRARY, core, defined
 
@@ -59,22 +60,9 @@ def _shift(lanes: Lanes, x: Apply, mask: Reg, a: Reg, count: Reg) -> Reg:
 
 
 def _take(lanes: Lanes, x: Apply, mask: Reg, array: Reg, index: Reg) -> Reg:
-    code, dtype = lanes.code, x.result.type.dtype
-    element, size = stored_type(dtype), math.prod(x.args[0].type.sizes)
     # Clamped, because a lane may hold junk, or a member that has failed but not yet stopped.
-    index = lanes.intrinsic("umin", index, size - 1)
-
-    def read(position: Reg) -> Reg:
-        return code.load(element, code.offset(array, element, position), ", !invariant.load !{}")
-
-    if lanes.width == 1:
-        return lanes.from_stored(read(index), dtype)
-    found = Reg(lanes.of(element), "poison")
-    for at in range(lanes.width):
-        found = code.emit(
-            found.type, f"insertelement {found}, {read(lanes.lane(index, word(at)))}, i64 {at}"
-        )
-    return lanes.from_stored(found, dtype)
+    index = lanes.intrinsic("umin", index, math.prod(x.args[0].type.sizes) - 1)
+    return lanes.gather(array, index, x.result.type.dtype, ", !invariant.load !{}")
 
 
 def _overflows(name: str) -> Operation:
@@ -121,6 +109,7 @@ OPERATIONS: dict[PrimOp, Operation] = {
     core.take: _take,
     core.detach: lambda lanes, x, mask, a: a,
     **dict.fromkeys(LIBRARY.values(), call_library),
+    **MEMORY_OPERATIONS,
 }
 SCALAR_OPERATIONS = OPERATIONS | {
     defined.add_overflows: _overflows("add"),

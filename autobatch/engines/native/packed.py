@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from autobatch.engines.native.assembly import NO, YES, Module, Reg, Variable, word
 from autobatch.engines.native.lanes import Lanes
 from autobatch.engines.native.layout import Context, field, spend
-from autobatch.engines.native.packets import Packets, is_uniform
+from autobatch.engines.native.packets import Packets
 from autobatch.engines.native.packing import Packing
 from autobatch.engines.native.scalar import Scalars, Unit
 from autobatch.instructions import TRUE, Apply, Operand, Var
 from autobatch.instructions.traversal import reads, writes
-from autobatch.lowering.predication import Kernel, Masked
+from autobatch.lowering.predication import Kernel
 from autobatch.lowering.scheduling import Segment, Site, segments
 
 # The most packets that run interleaved. Every column has room for that many past its rows.
@@ -84,7 +84,7 @@ class PackedFunction:
 
     def body(self) -> None:
         self.charge(self.count)
-        self.compute_uniform(self.kernel.body)
+        self.scalars.apply_uniform(self.kernel.body)
         with self.last_segment(self.count) as (row, packets):
             for result, column in zip(self.kernel.results, self.outputs, strict=True):
                 self._store(packets, result, column, row)
@@ -96,11 +96,6 @@ class PackedFunction:
     def charge(self, rows: Reg) -> None:
         work = self.code.op("mul", self.code.op("add", rows, 32), self.cost)
         spend(self.code, self.context, self.code.op("lshr", work, 4), self.stop)
-
-    def compute_uniform(self, steps: Sequence[Masked]) -> None:
-        for step in steps:
-            if isinstance(step.instruction, Apply) and is_uniform(step, self.unit.varying):
-                self.scalars.apply(step.instruction)
 
     def call_rows(self, prefix: str, name: str, count: Reg, args: Sequence[Reg]) -> Reg:
         return self.code.call("i1", f"{prefix}{self.unit.number[name]}", self.context, count, *args)

@@ -81,7 +81,10 @@ class Packets:
             # Only costly primops look at their mask.
             masks = self.within(step.mask) if x.op.cost > 1 else self.active
             operation = partial(OPERATIONS[x.op], lanes, x)
-            self.values[x.result] = self.each(operation, masks, *map(self.read, x.args))
+            args = [self.read(arg) for arg in x.args]
+            if x.op.in_order and args and x.args[1] not in self._varying:
+                args[1] = [self._scalars.read(x.args[1])] * len(masks)
+            self.values[x.result] = self.each(operation, masks, *args)
         elif isinstance(x, Check) and x.failed not in self._varying:
             with lanes.code.when(self._scalars.read(x.failed), rare=True):
                 lanes.code.jump_if(lanes.any(self.union(self.within(step.mask))), stop)

@@ -17,17 +17,14 @@ from autobatch.engines.native.matrix_product import multiply_add, multiply_rows
 from autobatch.engines.native.operations import OPERATIONS
 from autobatch.engines.native.scalar import Scalars, Unit
 from autobatch.instructions import INT, Apply, Const, DType, Function, Operand, Shared, Var, limits
+from autobatch.instructions.traversal import size_of
 from autobatch.lowering.handles import DELIVER, RowKernel
 from autobatch.primops import core
 from autobatch.primops.families import ELEMENTWISE
 
 
-def _size(x: Operand) -> int:
-    return math.prod(x.type.sizes)
-
-
 def _bytes(x: Operand) -> int:
-    return _size(x) * x.type.dtype.itemsize
+    return size_of(x) * x.type.dtype.itemsize
 
 
 def kernel_module(unit: Unit, hoisted: Mapping[Shared, Apply | Const]) -> Module:
@@ -68,7 +65,10 @@ class _Kernel:
             code.label(),
         )
         work = sum(
-            _size(arg) for x in kernel.body for arg in (x.result, *x.args) if x.op is not core.take
+            size_of(arg)
+            for x in kernel.body
+            for arg in (x.result, *x.args)
+            if x.op is not core.take
         )
         spend(code, context, code.op("mul", count, 2 + work // 32), stop)
         for size, number in Counter(
@@ -92,7 +92,7 @@ class _Kernel:
                 self._one.store(value, column, row, INT.dtype if x.type.shape else x.type.dtype)
         if is_product:
             matrix = kernel.body[0].args[1]
-            shape = _size(matrix) // _size(kernel.results[0]), _size(kernel.results[0])
+            shape = size_of(matrix) // size_of(kernel.results[0]), size_of(kernel.results[0])
             multiply_rows(
                 self._lanes,
                 count,
@@ -127,7 +127,7 @@ class _Kernel:
 
     def _body(self) -> None:
         def length(x: Apply) -> int | None:
-            return _size(x.result) if x.op.family is ELEMENTWISE and x.op in OPERATIONS else None
+            return size_of(x.result) if x.op.family is ELEMENTWISE and x.op in OPERATIONS else None
 
         for size, group in groupby(self._kernel.body, length):
             steps = list(group)
@@ -217,7 +217,9 @@ class _Kernel:
             if isinstance(known, Const) and known.array.size
             else np.array([-2, -2])
         )
-        if _size(x.args[1]) == 1 or ((np.diff(run) == 1).all() and 0 <= run[0] and run[-1] < count):
+        if size_of(x.args[1]) == 1 or (
+            (np.diff(run) == 1).all() and 0 <= run[0] and run[-1] < count
+        ):
             # One stretch of the source, which is used where it lies unless it must outlive that.
             start = code.offset(source, row, self._bounded(indices, word(0), count))
             if (
@@ -229,7 +231,7 @@ class _Kernel:
             self._arrays[x.result] = start
             return None
         place = self._place(x.result)
-        with self._each(_size(x.args[1])) as at:
+        with self._each(size_of(x.args[1])) as at:
             start = code.offset(source, row, self._bounded(indices, at, count))
             self._copy(code.offset(place, row, at), start, width * x.result.type.dtype.itemsize)
         return None
@@ -241,11 +243,11 @@ class _Kernel:
             x.result.type.dtype,
         )
         self._copy(place, array, _bytes(x.result))
-        with self._each(_size(x.args[1])) as at:
+        with self._each(size_of(x.args[1])) as at:
             self._one.store(
                 self._one.load(values, at, dtype),
                 place,
-                self._bounded(indices, at, _size(x.result)),
+                self._bounded(indices, at, size_of(x.result)),
                 dtype,
             )
 
@@ -277,7 +279,7 @@ class _Kernel:
     def _reduce(self, x: Apply, how: str, length: int) -> None:
         code, lanes, dtype = self._code, self._lanes, x.result.type.dtype
         source, place = self._address(x.args[0]), self._place(x.result)
-        with self._each(_size(x.result)) as row:
+        with self._each(size_of(x.result)) as row:
             line = code.offset(source, stored_type(dtype), code.op("mul", row, length))
             total = self._folded(
                 length,

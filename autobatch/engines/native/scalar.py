@@ -6,7 +6,16 @@ from itertools import chain
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, word
 from autobatch.engines.native.callbacks import call_back
 from autobatch.engines.native.lanes import Lanes, stored_type
-from autobatch.engines.native.layout import OUT_OF_MEMORY, OUT_OF_STACK, Context, Job, field, spend
+from autobatch.engines.native.layout import (
+    BYTES_PER_TICK,
+    OUT_OF_MEMORY,
+    OUT_OF_STACK,
+    Context,
+    Job,
+    Tally,
+    field,
+    spend,
+)
 from autobatch.engines.native.operations import SCALAR_OPERATIONS
 from autobatch.engines.native.target import Target
 from autobatch.instructions import (
@@ -30,7 +39,9 @@ from autobatch.instructions import (
 )
 from autobatch.instructions.flow import call_cycles
 from autobatch.instructions.traversal import calls, defined_in, tail_call
+from autobatch.lowering.buffers import buffer_bytes
 from autobatch.lowering.handles import RowKernel
+from autobatch.lowering.predication import Masked
 
 _MOST_INLINED = 500
 _NO_STACK = Failure(
@@ -52,10 +63,22 @@ class Unit:
     value if it is not `varying`, and a column for each result. It returns whether it stopped.
     """
 
-    def __init__(self, program: Program, target: Target, varying: Container[Var]) -> None:
-        self.program, self.target, self.varying = program, target, varying
+    def __init__(
+        self, program: Program, target: Target, varying: Container[Var], queued: bool
+    ) -> None:
+        self.program, self.target, self.varying, self.queued = program, target, varying, queued
         self.number = {name: at for at, name in enumerate(program.functions)}
         self.cycles = call_cycles(program)
+        # The functions in a cycle, other than those that are just a loop.
+        self.recursive = {
+            name
+            for name, function in program.functions.items()
+            for block in function.blocks
+            for x in block.body
+            if isinstance(x, Call) and x.callee in self.cycles[name]
+            if x.callee != name or x is not tail_call(block)
+        }
+        self.kept_apart = _kept_apart(program)
         # A longer queue is split, which keeps a call's columns in the cache and bounds its
         # memory. Foreign code costs much for each call, so it gets longer queues.
         self.has_foreign = calls_python(program)
@@ -105,6 +128,7 @@ class Scalars:
     def __init__(self, unit: Unit, code: Code) -> None:
         self.lanes = Lanes(code, unit.target, 1)
         self.values: dict[Var, Reg] = {}
+        self._varying = unit.varying
         self._shared = {slot: Context.SHARED + at for at, slot in enumerate(unit.program.shared)}
 
     def read(self, operand: Operand) -> Reg:
@@ -124,10 +148,16 @@ class Scalars:
     def apply(self, x: Apply) -> None:
         self.values[x.result] = SCALAR_OPERATIONS[x.op](self.lanes, x, YES, *map(self.read, x.args))
 
+    def apply_uniform(self, steps: Iterable[Masked]) -> None:
+        """Compute, whatever their masks, those of `steps` that are the same for all rows."""
+        for x in (step.instruction for step in steps):
+            if isinstance(x, Apply) and x.result not in self._varying:
+                self.apply(x)
+
 
 def ticks(function: Function) -> int:
     """What one call charges. It also bounds the call's frame, through `BYTES_PER_TICK`."""
-    return 2 + len(defined_in(function.blocks)) // 4
+    return 2 + len(defined_in(function.blocks)) // 4 + buffer_bytes(function) // BYTES_PER_TICK
 
 
 def scalar_module(unit: Unit) -> Module:
@@ -139,9 +169,9 @@ def scalar_module(unit: Unit) -> Module:
             call_back(unit.define_rows(module, "scalar", function), unit.number[function.name])
             continue
         _Function(unit, module, function)
-        if function is unit.program.main or unit.cycles[function.name]:
+        if function is unit.program.main or (unit.queued and unit.cycles[function.name]):
             _define_rows(unit, module, function)
-    for name in _kept_apart(unit.program):
+    for name in unit.kept_apart:
         module.functions[f"member{unit.number[name]}"].attributes += " noinline"
     unit.define_tile(module, "scalar")
     return module
@@ -214,31 +244,34 @@ class _Function:
     def __init__(self, unit: Unit, module: Module, function: Function) -> None:
         self._unit, self._function = unit, function
         lanes = Lanes(Code(module, "", "", (), ""), unit.target, 1)
-        self._returns = _returned(lanes, function)
-        params = ["ptr", *(lanes.type(x.type.dtype) for x in function.params)]
+        params = ["ptr", *map(lanes.holder, function.params)]
         self._code = code = module.define(
-            f"member{unit.number[function.name]}", self._returns, params, "internal"
+            f"member{unit.number[function.name]}", _returned(lanes, function), params, "internal"
         )
         self._scalars = scalars = Scalars(unit, code)
         self._stop = code.label()
         self._labels = {block.label: code.label() for block in function.blocks}
         self._params = {
-            block.label: [code.slot(lanes.type(x.type.dtype)) for x in block.params]
+            block.label: [code.slot(lanes.holder(x)) for x in block.params]
             for block in function.blocks
         }
         for slot, arg in zip(self._params[function.blocks[0].label], code.params[1:], strict=True):
             slot.set(arg)
+        is_loop = unit.cycles[function.name] and function.name not in unit.recursive
+        self._tally = Tally(code, code.params[0], self._stop) if is_loop else None
         for block in function.blocks:
             code.begin(self._labels[block.label])
             scalars.values |= {
                 x: slot.get()
                 for x, slot in zip(block.params, self._params[block.label], strict=True)
             }
-            if block is function.blocks[0] and unit.cycles[function.name]:
+            if block is function.blocks[0] and self._tally:
+                self._tally.add(ticks(function))
+            elif block is function.blocks[0] and unit.cycles[function.name]:
                 spend(code, code.params[0], ticks(function), self._stop)
             self._block(block)
         code.begin(self._stop)
-        self._return(YES, [])
+        code.give([YES])
 
     def _block(self, block: Block) -> None:
         code, scalars, function = self._code, self._scalars, self._function
@@ -270,7 +303,9 @@ class _Function:
             case Jump():
                 self._jump(end)
             case Return(values):
-                self._return(NO, [scalars.read(x) for x in values])
+                if self._tally:
+                    self._tally.settle()
+                code.give([NO, *map(scalars.read, values)])
             case Fail(failure):
                 self._fail(failure)
 
@@ -285,9 +320,3 @@ class _Function:
             word(codes.setdefault(failure, len(codes) + 1))
         )
         code.jump(self._stop)
-
-    def _return(self, stopped: Reg, values: list[Reg]) -> None:
-        outcome = Reg(self._returns, "undef")
-        for at, value in enumerate((stopped, *values)):
-            outcome = self._code.emit(outcome.type, f"insertvalue {outcome}, {value}, {at}")
-        self._code.end(f"ret {outcome}")

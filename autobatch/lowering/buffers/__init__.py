@@ -1,0 +1,14 @@
+"""Keep each member's arrays in buffers that are written in place, an element at a time."""
+
+from autobatch.lowering.buffers.operations import (
+    ALLOCATE,
+    FETCH,
+    LOAD,
+    RELEASE,
+    SEND,
+    STORE,
+    buffer_bytes,
+)
+from autobatch.lowering.buffers.rewriting import use_buffers
+
+__all__ = ["ALLOCATE", "FETCH", "LOAD", "RELEASE", "SEND", "STORE", "buffer_bytes", "use_buffers"]
