@@ -87,7 +87,7 @@ def test_a_loop_counter_is_the_same_for_all_rows():
     program = lowered(scalar.collatz, *PACKING_PASSES)
     kernels = {name: predicate(function) for name, function in program.functions.items()}
     (call,) = calls(program.main)
-    varying = varying_values(kernels, program.main.params)
+    varying = varying_values(kernels, program.main.params, queued=True)
     assert {x.name: x in varying for x in kernels[call.callee].params} == {
         "n": True,
         "steps": False,
