@@ -4,11 +4,12 @@ import copy
 import functools
 import io
 import linecache
+import marshal
 import pickle
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -28,7 +29,7 @@ _LOADING = threading.Lock()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """`sources` gathers the files of batched functions, which a worker may have to trace."""
+    """`sources` has the text of scripts and cells, as a primitive may call a batched function."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
@@ -37,6 +38,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if id(value) in _NAMES:
             return _singleton, (_NAMES[id(value)],)
+        if isinstance(value, CodeType):
+            # cloudpickle drops the file's name. This version of marshal always gives equal bytes.
+            return marshal.loads, (marshal.dumps(value, 2),)
         if isinstance(value, FunctionType) and value.__module__ == "__main__":
             self.sources[value.__code__.co_filename] = remember_source(value)
         if isinstance(value, Decorated) and hasattr(value, "by_value"):
