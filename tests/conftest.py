@@ -54,12 +54,17 @@ def batch(request):
     return functools.partial(autobatch.batch, engine=request.param)
 
 
-@pytest.fixture(params=["in lanes", *available_targets(), "stackless", "masked"])
+@pytest.fixture(params=["as chosen", "buffers", *available_targets(), "stackless", "masked"])
 def batch_arrays(request, monkeypatch):
     """The decorator, for each engine and for each way in which native code keeps arrays."""
     if request.param in available_targets():
         monkeypatch.setenv("AUTOBATCH_TARGET", request.param)
-        monkeypatch.setattr("autobatch.engines.native.forms._LANE_ELEMENTS", -1)
+    if request.param in ("buffers", *available_targets()):
+        strategy = "buffers" if request.param == "buffers" else "handles"
+        monkeypatch.setattr(
+            "autobatch.engines.native.strategy.array_strategy",
+            lambda program: "lanes" if program.foreign else strategy,
+        )
     engine = request.param if request.param in ("stackless", "masked") else "native"
     return functools.partial(autobatch.batch, engine=engine)
 

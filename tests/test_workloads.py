@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import autobatch
-from benchmarks.workloads import assorted, awkward, everyday, scalar, tensor
+from benchmarks.workloads import assorted, awkward, everyday, fresh, scalar, tensor
 from tests.reference import assert_close_to_loop, assert_matches_loop, outcomes
 
 PROGRAMS = scalar.CASES | assorted.CASES
@@ -31,9 +31,9 @@ def test_an_answer_past_int64_is_an_overflow_error(batch, name):
         batch(function)(column)
 
 
-@pytest.mark.parametrize("name", everyday.CASES)
+@pytest.mark.parametrize("name", everyday.CASES | fresh.CASES)
 def test_an_everyday_program_matches_the_loop(batch_arrays, name):
-    function, make_args = everyday.CASES[name]
+    function, make_args = (everyday.CASES | fresh.CASES)[name]
     assert_close_to_loop(
         batch_arrays(function), *make_args(np.random.default_rng(1), 21), rtol=1e-7
     )

@@ -27,7 +27,7 @@ class Drawing:
 
 def draw(program: Program) -> Drawing:
     """A frame for each function, and a box for each block. Calls are dashed."""
-    import pygraphviz  # type: ignore[import-untyped]
+    import pygraphviz
 
     graph = pygraphviz.AGraph(directed=True, strict=False, nodesep=0.3, ranksep=0.3, **_FONT)
     graph.node_attr.update(shape="box", style="rounded,filled", fillcolor="white", **_FONT)

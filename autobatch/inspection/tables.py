@@ -17,7 +17,7 @@ class Table(NamedTuple):
         from tabulate import tabulate
 
         sides = ["right" if at in self.numeric else "left" for at in range(len(self.headers))]
-        return tabulate(
+        text: str = tabulate(
             rows,
             self.headers,
             form,
@@ -25,6 +25,7 @@ class Table(NamedTuple):
             disable_numparse=True,
             preserve_whitespace=True,
         )
+        return text
 
 
 # A string is a paragraph.

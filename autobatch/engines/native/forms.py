@@ -27,7 +27,6 @@ from autobatch.primops import PRIMOPS
 _INSTRUCTION_SECONDS, _LOOP_SECONDS = 2e-4, 2e-2
 # A packet's buffers must be small beside the stack's margin, and are of no use outside the cache.
 _MOST_LOCKSTEP_BYTES = 1 << 16
-_LANE_ELEMENTS = 0
 
 
 def _queued_module(unit: Unit, kernels: Mapping[str, Kernel]) -> Module:
@@ -44,9 +43,7 @@ class Forms:
 
     def __init__(self, program: Program) -> None:
         self.target = current_target()
-        self.strategy, self.hoisted, program = lower(
-            program, "handles" if _LANE_ELEMENTS < 0 and not program.foreign else None
-        )
+        self.strategy, self.hoisted, program = lower(program)
         self.program, self.has_handles = program, self.strategy == "handles"
         queued = self.strategy != "buffers"
         expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
