@@ -1,5 +1,6 @@
 """The native engine against the same source under numba.njit, in a prange loop on all cores."""
 
+import functools
 import types
 
 import numba
@@ -19,8 +20,9 @@ def jitted(module):
     return scope
 
 
-def parallel_loop(function, args):
-    rows = [np.asarray(x) for x in parts(function(*(x[0] for x in args)))]
+def parallel_loop(function, args, plain):
+    """The Python function `plain` tells the types of the results."""
+    rows = [np.asarray(x) for x in parts(plain(*(x[0] for x in args)))]
     inputs, outputs = ([f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", rows)))
     scope = {"function": function, "prange": numba.prange}
     exec(
@@ -48,7 +50,11 @@ def main():
             if name in (options.names or module.CASES):
                 args = make_args(np.random.default_rng(0), options.members)
                 ours = autobatch.batch(function)
-                table.add(name, lambda: ours(*args), parallel_loop(compiled[name], args))  # noqa: B023
+                table.add(
+                    name,
+                    functools.partial(ours, *args),
+                    parallel_loop(compiled[name], args, function),
+                )
         table.close()
 
 

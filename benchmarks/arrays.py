@@ -1,4 +1,4 @@
-"""Programs on arrays against parallel Numba, and everyday programs against the Python loop."""
+"""Programs on arrays against parallel Numba, and everyday ones and small batches against the loop."""
 
 import functools
 
@@ -6,20 +6,19 @@ import numba
 import numpy as np
 from against_numba import jitted, parallel_loop
 from threadpoolctl import threadpool_limits
-from timing import Table, command_line, parts
-from workloads import everyday, tensor
+from timing import Table, command_line, python_loop
+from workloads import everyday, scalar, tensor
 
 import autobatch
 
 
-def python_loop(function, args):
-    members = list(zip(*(x.tolist() if x.ndim == 1 else x for x in args), strict=True))
-    return lambda: [np.array(x) for x in zip(*(parts(function(*x)) for x in members), strict=True)]
-
-
 def main():
     options = command_line(__doc__, members=None)
-    for module, members, peer in ((tensor, 256, "Numba"), (everyday, 10_000, "Python loop")):
+    for module, members, peer in (
+        (tensor, 256, "Numba"),
+        (everyday, 10_000, "Python loop"),
+        (scalar, 32, "Python loop"),
+    ):
         table = Table(peer, options.repeats)
         for name, (function, make_args) in module.CASES.items():
             if name not in (options.names or module.CASES):
@@ -28,7 +27,7 @@ def main():
             theirs = python_loop(function, args)
             if peer == "Numba":
                 try:
-                    theirs = parallel_loop(jitted(module)[function.__name__], args)
+                    theirs = parallel_loop(jitted(module)[function.__name__], args, function)
                 except numba.errors.NumbaError:
                     name += " (Numba refuses it: against the loop)"
             # Numba's threads each call BLAS, which is fastest for it on one thread.

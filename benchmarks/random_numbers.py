@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
-from timing import best_times, command_line, milliseconds
+from timing import Table, best_times, command_line
 
 import autobatch
 from autobatch import random
@@ -70,7 +70,7 @@ def with_numba(program, members, pool):
 def main():
     options = command_line(__doc__, members=100_000)
     keys, pool = random.keys(0, options.members), ThreadPoolExecutor()
-    print("| Program | autobatch (ms) | Numba (ms) | Ratio |\n| --- | ---: | ---: | ---: |")
+    table = Table("Numba", options.repeats)
     for program in (random_walk, rejection, queue, dice):
         if program.__name__ not in (options.names or [program.__name__]):
             continue
@@ -81,9 +81,8 @@ def main():
         mine, other = (run() for run in runs)
         if abs(mine.mean() - other.mean()) > 5 * math.sqrt(2 * other.var() / options.members):
             raise SystemExit(f"{program.__name__}: the means are {mine.mean()} and {other.mean()}")
-        mine, other = best_times(runs, options.repeats)
-        cells = program.__name__, milliseconds(mine), milliseconds(other), f"{other / mine:.1f}"
-        print("|", " | ".join(cells), "|", flush=True)
+        table.record(program.__name__, *best_times(runs, options.repeats))
+    table.close()
 
 
 if __name__ == "__main__":

@@ -43,12 +43,27 @@ def parts(result):
     return result if isinstance(result, tuple | list) else [result]
 
 
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def print_heading(first, *others):
+    print()
+    print_row(first, *others)
+    print_row("---", *["---:"] * len(others))
+
+
+def python_loop(function, args):
+    members = list(zip(*(x.tolist() if x.ndim == 1 else x for x in args), strict=True))
+    return lambda: [np.array(x) for x in zip(*(parts(function(*x)) for x in members), strict=True)]
+
+
 class Table:
     """Prints a Markdown row for each program, once both sides agree on its results."""
 
     def __init__(self, peer, repeats):
         self._ratios, self._repeats = [], repeats
-        print(f"\n| Program | autobatch (ms) | {peer} (ms) | Ratio |\n| --- | ---: | ---: | ---: |")
+        print_heading("Program", "autobatch (ms)", f"{peer} (ms)", "Ratio")
 
     def add(self, name, ours, theirs):
         mine, other = (
@@ -58,12 +73,11 @@ class Table:
         agreement = np.isclose(mine, other, rtol=1e-6, atol=1e-7, equal_nan=True).mean()
         if agreement < 0.98:
             raise SystemExit(f"{name}: only {agreement:.2%} of the results agree")
-        mine, other = best_times((ours, theirs), self._repeats)
+        self.record(name, *best_times((ours, theirs), self._repeats))
+
+    def record(self, name, mine, other):
         self._ratios.append(other / mine)
-        print(
-            f"| {name} | {milliseconds(mine)} | {milliseconds(other)} | {other / mine:.1f} |",
-            flush=True,
-        )
+        print_row(name, milliseconds(mine), milliseconds(other), f"{other / mine:.1f}")
 
     def close(self):
         if self._ratios:

@@ -38,7 +38,7 @@ def pytest_runtest_call():
 @pytest.fixture(autouse=True)
 def always_packed(monkeypatch):
     """Batches in tests are too small to earn a large program its packed form."""
-    monkeypatch.setattr("autobatch.engines.native.engine._FREE_SECONDS", 1e9)
+    monkeypatch.setattr("autobatch.engines.native.launching._FREE_SECONDS", 1e9)
 
 
 @pytest.fixture(params=list(available_targets()))

@@ -49,7 +49,7 @@ def test_a_helper_redefined_in_a_later_cell_takes_effect_at_the_next_call():
         "def helper(x):\n    return x * 10",
         "print(f([1, 2, 5]))",
         "helper = lambda x: -x\nprint(f([1, 2, 5]))",
-        "%%time\n@autobatch.batch\ndef g(n):\n    return f(n) * 2",
+        "@autobatch.batch\ndef g(n):\n    return f(n) * 2",
         "print(g([2]), f.profile([5]).lines[0].source.strip())",
     ]
     notebook = nbformat.v4.new_notebook(cells=[*map(nbformat.v4.new_code_cell, cells)])

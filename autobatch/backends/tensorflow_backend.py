@@ -49,6 +49,7 @@ class TensorFlowBackend(Backend):
         if (
             isinstance(value, np.ndarray)
             and value.nbytes > _COPIED_BYTES
+            and value.flags.writeable
             and not value.ctypes.data % _ALIGNMENT
         ):
             return tf.experimental.dlpack.from_dlpack(value.__dlpack__())

@@ -3,7 +3,7 @@
 import gc
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,8 @@ from autobatch.instructions import Array, Failure
 
 # An engine that the host drives takes seconds to get this deep, and goes no deeper.
 MOST_HOST_DEPTH = 100_000
+# A long run calls this now and then, with the number of members that are known to be done.
+Report = Callable[[int], None]
 
 
 class _Compiling:
@@ -77,4 +79,5 @@ class Engine(Protocol):
         shared: Sequence[Tensor],
         max_stack_depth: int,
         keep_going: bool,
+        report: Report | None = None,
     ) -> Outcome: ...

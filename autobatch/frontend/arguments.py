@@ -94,6 +94,9 @@ class Arguments:
             self._tree, self._keywords, tuple(self._kinds), self.backend, bool(tensors), has_arrays
         )
 
+    def is_batched(self, leaf: int) -> bool:
+        return leaf in self._arrays
+
     def _axes(
         self, in_axes: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> list[int | None]:

@@ -14,6 +14,7 @@ from autobatch.frontend.compilation import Compiled
 from autobatch.frontend.failures import StandIns, Status, replay, stand_in
 from autobatch.frontend.foreign import LOG, Log
 from autobatch.frontend.options import Options
+from autobatch.frontend.progress import Progress
 from autobatch.frontend.structures import from_structure
 from autobatch.instructions import Failure, UnsupportedError
 from autobatch.primops import core
@@ -41,7 +42,7 @@ class BatchedCall:
         self._backend = backend = compiled.backend
         self._shape = arguments.shape or ()
         self._eager, self._keep_going = backend.mode() == "eager", options.errors == "status"
-        self._depth = options.depth(self._eager)
+        self._depth, self._progress = options.depth(self._eager), options.progress
         inputs = [*arguments.batched, *arguments.shared]
         inputs += [read() for read in compiled.traced.captures.arrays.values()]
         # A variable is read here, once.
@@ -72,9 +73,10 @@ class BatchedCall:
         if not self._eager and not (type(size) is int and size == 0):
             return self._in_graph(size)
         log = self._new_log()
-        outcome, self._log = self._run(size, self._batched, log), log
+        with Progress(self._name, size, self._progress) as progress:
+            outcome, self._log = self._run(size, self._batched, log, progress), log
         if outcome.first:
-            raise self._error(outcome.first[0], outcome.failures[outcome.first[1] - 1])
+            raise self.first_error(outcome)
         results = (
             outcome.results if backend is NUMPY else [backend.adopt(x) for x in outcome.results]
         )
@@ -91,10 +93,16 @@ class BatchedCall:
             return self._structured(results)
         return self._with_status(results, backend.adopt(codes), outcome.failures, codes.any())
 
+    def first_error(self, outcome: Outcome) -> BaseException:
+        assert outcome.first is not None
+        return self._error(outcome.first[0], outcome.failures[outcome.first[1] - 1])
+
     def _new_log(self) -> Log:
         return Log(watched=[] if self._kind == "native" and self._backend.has_gradients else None)
 
-    def _run(self, size: int, batched: Sequence[Tensor], log: Log) -> Outcome:
+    def _run(
+        self, size: int, batched: Sequence[Tensor], log: Log, progress: Progress | None = None
+    ) -> Outcome:
         if not size:
             empty = [
                 np.empty((0, *x.sizes), x.dtype)
@@ -103,7 +111,9 @@ class BatchedCall:
             return Outcome(empty, (), np.empty(0, np.int32) if self._keep_going else None)
         token = LOG.set(log)
         try:
-            return self._engine.run(size, batched, self._shared, self._depth, self._keep_going)
+            return self._engine.run(
+                size, batched, self._shared, self._depth, self._keep_going, progress
+            )
         finally:
             LOG.reset(token)
 

@@ -19,6 +19,9 @@ from autobatch.frontend.host import Registry
 from autobatch.frontend.inspecting import Subject
 from autobatch.frontend.options import Options
 from autobatch.frontend.plain import PLAIN_RUN, run_plain
+from autobatch.frontend.progress import Progress
+from autobatch.frontend.repeats import Repeat
+from autobatch.frontend.structures import from_structure
 from autobatch.inspection import Explanation, Profile
 from autobatch.instructions import Program
 from autobatch.tracing import Decorated, remember_source
@@ -55,11 +58,12 @@ class Batched(Decorated):
         self._shipped = self._new_cache()
         # In a context, plain Python would not give the primitives their batch axis.
         self._is_plain = isinstance(function, FunctionType) and registry is None
+        self._last: Repeat | None = None
 
     def options(self, **changes: Any) -> "Batched":
         """The same function with other options. The two share their compiled programs."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _options=replace(self._options, **changes))
+        vars(other).update(vars(self), _options=replace(self._options, **changes), _last=None)
         return other
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -95,7 +99,18 @@ class Batched(Decorated):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if PLAIN_RUN.get() is not None and self._is_plain:
             return self.__wrapped__(*args, **kwargs)
+        if (last := self._last) and not kwargs and (inputs := last.inputs(args)):
+            with Progress(self.__name__, inputs[0], self._options.progress) as progress:
+                outcome = last.engine.run(*inputs, last.depth, False, progress)
+            self.cache.latest = last.compiled
+            if outcome.first:
+                arguments = self.bind(args, kwargs, self._options)
+                raise self._bound(last.compiled, arguments, self._options).first_error(outcome)
+            return from_structure(last.compiled.traced.result, iter(outcome.results))
         return self.call(args, kwargs, self._options)
+
+    def _bound(self, compiled: Compiled, arguments: Arguments, options: Options) -> BatchedCall:
+        return BatchedCall(self.__name__, self._as_python(compiled), compiled, arguments, options)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any], options: Options) -> Arguments:
         return Arguments(self._names, args, kwargs, options)
@@ -160,8 +175,9 @@ class Batched(Decorated):
         arguments, function = self.bind(args, kwargs, options), self.__wrapped__
         if arguments.shape is not None:
             compiled = self.compiled(arguments, options)
-            replayed = self._as_python(compiled)
-            return BatchedCall(self.__name__, replayed, compiled, arguments, options).result()
+            if options is self._options and not kwargs and Repeat.suits(args, compiled, options):
+                self._last = Repeat(args, arguments, compiled, options)
+            return self._bound(compiled, arguments, options).result()
         if not callable(function):
             raise TypeError("a program that was built by hand needs at least one batched argument")
         if options.errors == "raise":
@@ -185,6 +201,7 @@ def batch(
     backend: Backend | None = ...,
     max_stack_depth: int | None = ...,
     errors: str = ...,
+    progress: bool | None = ...,
 ) -> Batched: ...
 
 
@@ -197,6 +214,7 @@ def batch(
     backend: Backend | None = ...,
     max_stack_depth: int | None = ...,
     errors: str = ...,
+    progress: bool | None = ...,
 ) -> Callable[[Callable[..., Any]], Batched]: ...
 
 
@@ -209,6 +227,7 @@ def batch(
     backend: Backend | None = None,
     max_stack_depth: int | None = None,
     errors: str = "raise",
+    progress: bool | None = None,
 ) -> Batched | Callable[[Callable[..., Any]], Batched]:
     """Make a function written for one example run over a batch. Use it bare or with options.
 
@@ -224,6 +243,8 @@ def batch(
             or 64 inside a caller's graph.
         errors: "raise" raises the exception of the first member that fails. "status" returns
             `(result, status)` instead, with the results of all the other members.
+        progress: Whether to show a bar. By default a call that has run for two seconds does, in
+            a terminal or a notebook.
     """
-    options = Options(in_axes, batch_ndim, engine, backend, max_stack_depth, errors)
+    options = Options(in_axes, batch_ndim, engine, backend, max_stack_depth, errors, progress)
     return functools.partial(Batched, options=options) if fn is None else Batched(fn, options)

@@ -6,7 +6,11 @@ from typing import Any
 
 from autobatch.backends import Backend
 
-_CHOICES = {"engine": ("auto", "native", "stackless", "masked"), "errors": ("raise", "status")}
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "engine": ("auto", "native", "stackless", "masked"),
+    "errors": ("raise", "status"),
+    "progress": (None, True, False),
+}
 # In a caller's graph, stacks cannot grow.
 _DEFAULT_DEPTH, _GRAPH_DEPTH = 10_000, 64
 # Far past what any engine has the memory for.
@@ -21,6 +25,7 @@ class Options:
     backend: Backend | None = None
     max_stack_depth: int | None = None
     errors: str = "raise"
+    progress: bool | None = None
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -13,7 +13,7 @@ from autobatch.mcmc.schedule import Schedule
 from autobatch.mcmc.targets import call_plainly, tolerating_overflow
 
 _begin_all = batch(begin, in_axes=(None, 0, 0, 0, 0))
-_advance_all = batch(advance, in_axes=(0, None, None, None, None), errors="status")
+_advance_all = batch(advance, in_axes=(0, None, None, None, None), errors="status", progress=False)
 # Recording a draw copies its block, so a block has about this many numbers.
 _BLOCK_ELEMENTS, _FEWEST_ROWS, _MOST_ROWS = 4096, 4, 64
 # Beside a primitive, native code has a column for each element of a position and of a block. Up

@@ -1,13 +1,12 @@
 """The No-U-Turn Sampler's entry point: check the arguments, run the chains, and report."""
 
 import logging
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
+from autobatch.frontend.progress import Progress
 from autobatch.instructions import Array
 from autobatch.mcmc.blocks import Blocks
 from autobatch.mcmc.chain import STATS, Chain, Settings
@@ -18,7 +17,6 @@ from autobatch.mcmc.targets import as_target
 from autobatch.random import keys
 
 _LOG = logging.getLogger("autobatch.mcmc")
-_QUIET_SECONDS = 2.0
 
 
 def nuts(
@@ -88,7 +86,7 @@ def _run(
     kept = np.empty((count, draws, dimension), chains.scales.dtype)
     stats: dict[str, Array] = {name: np.empty((count, draws), kind) for name, kind in STATS.items()}
     total = warmup + draws
-    with _bar(total, progress) as bar:
+    with Progress("nuts", total, progress, "iterations") as report:
         for first in range(0, total, blocks.rows):
             plan = schedule(np.arange(first, first + blocks.rows), warmup, has_step_size)
             last = min(first + blocks.rows, total)
@@ -98,8 +96,7 @@ def _run(
                 kept[:, place] = positions[:, -new:]
                 for at, column in enumerate(stats.values()):
                     column[:, place] = notes[:, -new:, at]
-            bar.set_description("sampling" if last >= warmup else "warming up", refresh=False)
-            bar.update(last - first)
+            report(last)
     return Samples(kept, stats, np.asarray(chains.step_size.average), chains.scales**2)
 
 
@@ -131,12 +128,6 @@ def _check_start(chains: Chain) -> None:
                 f"the initial {name} of chain {at} is not finite, at {chains.point.position[at]}; "
                 f"start every chain inside the target's support"
             )
-
-
-def _bar(total: int, progress: bool | None) -> Any:
-    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
-    shown = is_watched if progress is None else progress
-    return tqdm(total=total, disable=not shown, delay=0 if progress else _QUIET_SECONDS)
 
 
 def _report(samples: Samples, max_tree_depth: int) -> None:

@@ -53,7 +53,9 @@ def parse(function: FunctionType) -> Node:
         remedy = "If the file was edited, reload the module or restart Python."
     else:
         problem = f"Python kept no source for {code.co_name}"
-        remedy = "Define it in a file or a notebook cell, not through exec or at the bare prompt."
+        remedy = (
+            "Define it in a file or a notebook cell, not by exec, %%time or at the bare prompt."
+        )
     raise UnsupportedError(problem, remedy, definition_of(code))
 
 

@@ -62,7 +62,7 @@ def compare(choices, **options):
         verifying(),
         mock.patch.dict(os.environ, AUTOBATCH_TARGET=choices.choice([*available_targets()])),
         mock.patch("autobatch.engines.native.strategy.array_strategy", lambda _: strategy),
-        mock.patch("autobatch.engines.native.engine._FREE_SECONDS", 1e9),
+        mock.patch("autobatch.engines.native.launching._FREE_SECONDS", 1e9),
     ):
         try:
             for engine in ("masked",) if options else ("native", "stackless", "masked"):

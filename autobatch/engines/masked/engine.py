@@ -7,7 +7,7 @@ import numpy as np
 
 from autobatch.backends import Backend, Tensor
 from autobatch.backends.interface import Flat
-from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, outcome_of
+from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, Report, outcome_of
 from autobatch.engines.masked.machine import Machine, StacksFull
 from autobatch.instructions import Program, TensorType
 from autobatch.lowering import add_batch_dimension, allocate_stacks, common_passes, run_passes
@@ -39,6 +39,7 @@ class MaskedEngine:
         shared: Sequence[Tensor],
         max_stack_depth: int,
         keep_going: bool,
+        report: Report | None = None,
     ) -> Outcome:
         backend = self._backend
         if backend.mode() != "eager":

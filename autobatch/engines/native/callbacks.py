@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from autobatch.engines.native.assembly import NO, YES, Code, Reg, listed, word
-from autobatch.engines.native.layout import Context, Job, field
+from autobatch.engines.native.layout import INTERRUPTED, Context, Job, field
 from autobatch.instructions import Array, Function, Operand
 
 _SIGNATURE = ctypes.CFUNCTYPE(
@@ -28,7 +28,7 @@ def call_back(code: Code, number: int) -> None:
     code.do(f"call void {field(code, job, Job.CALLBACK, 'ptr').get().name}({args})")
     with code.when(code.test("ne", answered.get(), 0)):
         code.end(f"ret {NO}")
-    field(code, job, Job.FIRST_FAILURE).set(word(-1))
+    field(code, job, Job.FIRST_FAILURE).set(word(INTERRUPTED))
     field(code, context, Context.CODE).set(word(0))
     code.end(f"ret {YES}")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, word
 from autobatch.engines.native.layout import HEAP_HEADER_BYTES, OUT_OF_MEMORY, Context, field
 
-HEAP_BYTES = 512 << 20
+HEAP_BYTES = 384 << 20
 
 
 def slot_bytes(size: int) -> int:
@@ -89,6 +89,8 @@ def define_collector(module: Module) -> None:
             live.set(code.op("add", live.get(), fresh))
             code.store(Reg("i8", "1"), mark)
     least = code.op("add", live.get(), needed)
+    allowed = code.op("udiv", field(code, context, Context.HEAP_ALLOWANCE).get(), size)
+    most = code.call("i64", "llvm.smin.i64", most, allowed)
     with code.when(code.test("sgt", least, most)):
         field(code, context, Context.CODE).set(word(OUT_OF_MEMORY))
         code.end(f"ret {YES}")

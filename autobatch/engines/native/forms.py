@@ -18,6 +18,7 @@ from autobatch.engines.native.scalar import Unit, scalar_module, ticks
 from autobatch.engines.native.strategy import lower
 from autobatch.engines.native.target import current_target
 from autobatch.instructions import FALSE, Program
+from autobatch.instructions.traversal import calls
 from autobatch.lowering.buffers import buffer_bytes
 from autobatch.lowering.predication import Kernel, predicate
 from autobatch.lowering.scheduling import varying_values
@@ -72,6 +73,11 @@ class Forms:
         self.buffer_bytes = sum(map(buffer_bytes, program.functions.values()))
         # The most stack that one level of recursion takes.
         self.frame_bytes = BYTES_PER_TICK * sum(map(ticks, recursive))
+        self.branches = queued and any(
+            self._kernels[f.name].again != FALSE
+            or sum(x.callee in unit.cycles[f.name] for x in calls(f)) > 1
+            for f in recursive
+        )
         self.packing_seconds = sum(
             _INSTRUCTION_SECONDS * len(kernel.body) + _LOOP_SECONDS * (kernel.again != FALSE)
             for kernel in self._kernels.values()

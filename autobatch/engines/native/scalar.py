@@ -44,8 +44,9 @@ from autobatch.lowering.handles import RowKernel
 from autobatch.lowering.predication import Masked
 
 _MOST_INLINED = 500
-_NO_STACK = Failure(
-    RecursionError, "the recursion needs more stack memory than the engine allows", NOWHERE, True
+_NO_STACK = Failure(RecursionError, "the recursion needs more stack than is allowed", NOWHERE, True)
+_NO_FRAMES = Failure(
+    RecursionError, "the arrays of the recursion need more memory than is allowed", NOWHERE, True
 )
 _NO_MEMORY = Failure(
     MemoryError, "one member's arrays need more memory than the native engine has", NOWHERE, True
@@ -83,7 +84,8 @@ class Unit:
         # memory. Foreign code costs much for each call, so it gets longer queues.
         self.has_foreign = calls_python(program)
         self.most_rows = 1 << 15 if self.has_foreign else 1 << 10
-        self.codes = {_NO_STACK: OUT_OF_STACK, _NO_MEMORY: OUT_OF_MEMORY}
+        no_memory = _NO_FRAMES if self.recursive else _NO_MEMORY
+        self.codes = {_NO_STACK: OUT_OF_STACK, no_memory: OUT_OF_MEMORY}
 
     def define_rows(self, module: Module, prefix: str, function: Function) -> Code:
         params = [

@@ -5,21 +5,23 @@ import mmap
 import os
 import threading
 from array import array
-from collections.abc import Callable
-from contextlib import suppress
 from contextvars import ContextVar
-from queue import SimpleQueue
 
 import numpy as np
 
-from autobatch.engines.native.layout import Job
+from autobatch.engines.native.layout import MAILBOX_WORDS, MOST_HELPERS, Job, Mailbox
 from autobatch.engines.native.runtime import runtime
 from autobatch.instructions import Array
 
 # Memory of these sizes is kept for later calls. Only the pages that are used take memory.
-_KEPT_BYTES = (128 << 20, 896 << 20)
+_KEPT_BYTES = (128 << 20, 768 << 20)
 _HEADER_BYTES = object.__basicsize__
+_MEMORY_BYTES = int(Job.MEMORY_BYTES)
 _read_word = ctypes.c_int64.from_address
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
 
 
 # Set by a caller that shares the machine with others, such as a worker of a cluster.
@@ -46,19 +48,13 @@ def address(data: Array) -> int:
     return _read_word(id(data) + _HEADER_BYTES).value
 
 
-class _Stack:
+class _Memory:
+    """A thread's context, heap and stack, of at least `size` bytes."""
+
     def __init__(self, size: int) -> None:
-        self.size = size + -size % mmap.PAGESIZE
-        self._memory = np.frombuffer(mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE), np.uint8)
-        self.address = address(self._memory)
-
-
-class Task:
-    """A job's words, and the objects that must live for as long as any thread may work on it."""
-
-    def __init__(self, stack_bytes: int, owned: object, words: list[int]) -> None:
-        self.stack_bytes, self._owned, self.words = stack_bytes, owned, array("q", words)
-        self.left: SimpleQueue[None] = SimpleQueue()
+        self.size = next((x for x in _KEPT_BYTES if size <= x), size + -size % mmap.PAGESIZE)
+        self._bytes = np.frombuffer(mmap.mmap(-1, self.size, flags=mmap.MAP_PRIVATE), np.uint8)
+        self.address = address(self._bytes)
 
 
 class _Pool:
@@ -67,46 +63,49 @@ class _Pool:
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._tasks: SimpleQueue[Task] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._stacks: dict[int, list[_Stack]] = {size: [] for size in _KEPT_BYTES}
+        self._mailboxes = np.zeros((MOST_HELPERS, MAILBOX_WORDS), np.int64)
+        self._helpers, self._hiring = 0, threading.RLock()
+        self._spare: list[_Memory] = []
 
-    def run(self, task: Task, threads: int) -> None:
-        """Work on `task` with up to `threads` threads, this one among them, until it is done."""
-        while len(self._threads) < threads - 1:
-            self._threads.append(
-                threading.Thread(target=self._serve, name="autobatch", daemon=True)
-            )
-            self._threads[-1].start()
+    def run(self, job: "array[int]", helpers: int) -> None:
+        """Work on `job` with this thread and up to `helpers` more, until it is done."""
+        if helpers:
+            job[Job.HELPERS] = helpers = min(helpers, MOST_HELPERS)
+            job[Job.MAILBOXES] = address(self._mailboxes)
+            if helpers > self._helpers:
+                self._hire(helpers)
         try:
-            for _ in range(threads - 1):
-                self._tasks.put(task)
-            if not self._work(task, runtime().lead):
-                while task.words[Job.DONE] < task.words[Job.SIZE]:
-                    task.left.get()
-        except BaseException:
-            task.words[Job.FIRST_FAILURE] = -1
-            raise
-
-    def _serve(self) -> None:
-        while True:
-            task = self._tasks.get()
-            # A thread that gets no memory for its stack leaves the work to the others.
-            with suppress(OSError):
-                self._work(task, runtime().work)
-            task.left.put(None)
-            del task
-
-    def _work(self, task: Task, function: Callable[[int, int, int], int]) -> int:
-        size = next((x for x in _KEPT_BYTES if task.stack_bytes <= x), task.stack_bytes)
-        kept = self._stacks.get(size, [])
-        try:
-            stack = kept.pop()
+            memory = self._spare.pop()
         except IndexError:
-            stack = _Stack(size)
-        done = function(task.words.buffer_info()[0], stack.address, stack.size)
-        kept.append(stack)
-        return done
+            memory = _Memory(0)
+        if memory.size < job[_MEMORY_BYTES]:
+            memory = _Memory(job[_MEMORY_BYTES])
+        runtime().lead(job.buffer_info()[0], memory.address, memory.size)
+        if memory.size in _KEPT_BYTES:
+            self._spare.append(memory)
+
+    def _hire(self, count: int) -> None:
+        with self._hiring:
+            while self._helpers < count:
+                mailbox = self._mailboxes[self._helpers]
+                mailbox[Mailbox.LOCK] = lock = _new_lock()
+                _acquire(lock, 1)
+                self._helpers += 1
+                threading.Thread(
+                    target=_serve, args=[mailbox], name="autobatch", daemon=True
+                ).start()
+
+
+def _serve(mailbox: Array) -> None:
+    place = size = 0
+    while True:
+        needed = runtime().serve(address(mailbox), place, size)
+        try:
+            memory = _Memory(needed)
+            place, size = memory.address, memory.size
+        except OSError:
+            # A helper that gets no memory leaves the work to the others.
+            mailbox[Mailbox.JOB] = 0
 
 
 POOL = _Pool()

@@ -7,7 +7,7 @@ import numpy as np
 
 from autobatch.backends import Backend, Tensor
 from autobatch.engines.evaluation import Evaluator
-from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, outcome_of
+from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, Report, outcome_of
 from autobatch.engines.stackless.execution import Execution
 from autobatch.engines.stackless.plan import plan
 from autobatch.engines.stackless.rows import Rows
@@ -33,6 +33,7 @@ class StacklessEngine:
         shared: Sequence[Tensor],
         max_stack_depth: int,
         keep_going: bool,
+        report: Report | None = None,
     ) -> Outcome:
         inputs: dict[Operand, Tensor] = dict(zip(self.lowered.shared, shared, strict=True))
         values, args = Evaluator(self._backend, inputs), [Rows(x) for x in batched]
