@@ -61,7 +61,11 @@ def waiting(function, args):
 def main():
     jax.config.update("jax_enable_x64", True)
     options = command_line(__doc__, members=100_000)
-    for title, wrap in (("Called eagerly", lambda x: x), ("Inside jax.jit", jax.jit)):
+    for title, wrap in (
+        ("Called eagerly", lambda x: x),
+        ("Inside jax.jit", jax.jit),
+        ('Inside jax.jit, with engine="masked"', lambda x: jax.jit(x.options(engine="masked"))),
+    ):
         print(f"\n{title}:")
         table = Table("JAX", options.repeats)
         for peer in (collatz, gcd, mandelbrot, kepler, van_der_pol):

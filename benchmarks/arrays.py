@@ -1,4 +1,4 @@
-"""Programs on arrays against parallel Numba, and everyday ones and small batches against the loop."""
+"""Programs on arrays against parallel Numba, and others against the Python loop."""
 
 import functools
 

@@ -6,8 +6,8 @@ import time
 
 import numpy as np
 
-# A contender that has run this long in all is not timed again.
-ENOUGH_SECONDS = 5
+# A contender's turn lasts at least this long, and it is not timed again after this long in all.
+TURN_SECONDS, ENOUGH_SECONDS = 0.03, 4
 
 
 def command_line(description, members):
@@ -18,19 +18,19 @@ def command_line(description, members):
     return parser.parse_args()
 
 
-def best_times(runs, repeats):
+def best_times(runs, repeats, rounds=3):
     """The least seconds that each of `runs` takes. They take turns, so drift hits all alike."""
     best, spent = [float("inf")] * len(runs), [0.0] * len(runs)
-    for _ in range(3):
+    for _ in range(rounds):
         for at, run in enumerate(runs):
             # Lets the last contender's threads stop spinning.
             time.sleep(0.05)
-            for _ in range(-(-repeats // 3) + 1):
-                if spent[at] < ENOUGH_SECONDS:
-                    started = time.perf_counter()
-                    run()
-                    spent[at] += (seconds := time.perf_counter() - started)
-                    best[at] = min(best[at], seconds)
+            count, end = -(-repeats // rounds) + 1, spent[at] + TURN_SECONDS
+            while (count > 0 or spent[at] < end) and spent[at] < ENOUGH_SECONDS:
+                started, count = time.perf_counter(), count - 1
+                run()
+                spent[at] += (seconds := time.perf_counter() - started)
+                best[at] = min(best[at], seconds)
     return best
 
 

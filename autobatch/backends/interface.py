@@ -27,6 +27,8 @@ class Backend:
     has_gradients = False
     # Whether a failed member can raise from inside the caller's compiled computation.
     raises_when_compiled = False
+    # Whether it has `calling_back`.
+    calls_back = False
     # How users cut a value off from its gradient, and how they get one from us.
     stop_gradient = gradient_remedy = ""
     # How users get the dtypes that are `narrowed`.
@@ -150,6 +152,10 @@ class Backend:
         An `opaque` function calls the user's code, which may expect to run each time.
         """
         return None
+
+    def calling_back(self, on_host: Callable[..., list[Array]], staged: Flat) -> Flat:
+        """In a graph: `staged`, for which `on_host` stands in on the CPU."""
+        raise NotImplementedError
 
     def fail_where(
         self, codes: Tensor, reasons: Sequence[str], results: list[Tensor]

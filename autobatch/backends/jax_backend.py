@@ -16,7 +16,7 @@ from jax.interpreters.ad import JVPTracer
 from autobatch.backends.interface import Backend, Flat, State, Tensor
 from autobatch.backends.jax_dialect import JaxDialect, plain
 from autobatch.backends.jax_primops import OPERATIONS
-from autobatch.backends.jax_rules import forward_only, in_x64, raising, underived
+from autobatch.backends.jax_rules import forward_only, hosted, in_x64, raising, underived
 from autobatch.backends.numpy_backend import NUMPY
 from autobatch.instructions import Array, DType, PrimOp, TensorType
 from autobatch.primops import core
@@ -60,7 +60,7 @@ class JaxBackend(Backend):
     device: Any = field(default=None, repr=False)
     name, dialect = "JAX", JaxDialect()
     primops = frozenset(OPERATIONS)
-    has_gradients = raises_when_compiled = True
+    has_gradients = raises_when_compiled = calls_back = True
     stop_gradient = "jax.lax.stop_gradient"
     gradient_remedy = (
         "Use jax.jvp or jax.jacfwd, or else jax.grad outside jit, vmap and scan with "
@@ -95,6 +95,9 @@ class JaxBackend(Backend):
         return OPERATIONS[op](*args, *attrs)
 
     def convert(self, value: Any) -> Tensor:
+        if isinstance(value, Tracer) and not jax.config.jax_enable_x64:
+            # It may hold a NumPy array that is wider than its type, until JAX takes that in.
+            return jnp.copy(plain(value))
         if isinstance(value, jax.Array):
             return plain(value)
         with self.computing():
@@ -165,6 +168,10 @@ class JaxBackend(Backend):
             return None
         staged: Flat = jax.jit(function if self.x64 else functools.partial(in_x64, function))
         return staged
+
+    def calling_back(self, on_host: Callable[..., list[Array]], staged: Flat) -> Flat:
+        either = hosted(on_host, staged)
+        return either if self.x64 else functools.partial(in_x64, either)
 
     def fail_where(
         self, codes: Tensor, reasons: Sequence[str], results: list[Tensor]

@@ -1,7 +1,7 @@
 """Operations that behave in ways of their own under JAX's transformations."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from autobatch.backends.interface import Flat, Tensor
+from autobatch.instructions import Array
 
 _WIDE = Primitive("autobatch_x64")
 _WIDE.multiple_results = True
@@ -125,3 +126,40 @@ def raising(reasons: tuple[str, ...], codes: Tensor, results: list[Tensor]) -> l
     failed.def_vmap(lambda size, mapped, codes: (failed(codes), False))
     stopped = failed(codes)
     return [jnp.where(stopped, jnp.zeros_like(x), x) for x in results]
+
+
+def _as_bytes(x: Tensor) -> Tensor:
+    return x if x.dtype == bool else jax.lax.bitcast_convert_type(x, np.uint8)
+
+
+def hosted(on_host: Callable[..., list[Array]], staged: Flat) -> Flat:
+    """On the CPU, `on_host` computes the results of `staged`, which still gives their tangents.
+
+    Values cross as bytes, since the thread that calls back may have x64 off.
+    """
+
+    def call_back(*args: Tensor) -> list[Tensor]:
+        types, results = [*map(jax.typeof, args)], jax.eval_shape(staged, *args)
+        crossing = [jax.eval_shape(_as_bytes, x) for x in results]
+
+        def answer(*given: Tensor) -> list[Array]:
+            found = on_host(*map(_viewed, given, types))
+            return [*map(_viewed, found, crossing)]
+
+        found = jax.pure_callback(answer, crossing, *map(_as_bytes, args), vmap_method="sequential")
+        return [
+            x if x.dtype == bool else jax.lax.bitcast_convert_type(x, like.dtype)
+            for x, like in zip(found, results, strict=True)
+        ]
+
+    def on_any_device(*args: Tensor) -> list[Tensor]:
+        return list(jax.lax.platform_dependent(*args, cpu=call_back, default=staged))
+
+    either: Any = jax.custom_jvp(on_any_device)
+    either.defjvp(functools.partial(jax.jvp, staged))
+    return lambda *args: list(either(*args))
+
+
+def _viewed(value: Any, like: Any) -> Array:
+    viewed: Array = np.ravel(value).view(like.dtype)
+    return viewed.reshape(like.shape)

@@ -1,5 +1,6 @@
 """One batched call, from bound arguments to a result or an exception."""
 
+import functools
 import math
 import reprlib
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import numpy as np
 
 from autobatch.backends import NUMPY, Backend, Tensor
 from autobatch.engines import MaskedEngine, Outcome
+from autobatch.engines.hosted import is_worth_hosting, run_hosted
 from autobatch.frontend.arguments import Arguments
 from autobatch.frontend.compilation import Compiled
 from autobatch.frontend.failures import StandIns, Status, replay, stand_in
@@ -129,7 +131,11 @@ class BatchedCall:
                 'Use errors="status", and look at status.ok.',
                 possible[0].location,
             )
-        results, failures, codes, _ = engine.run(
+        run: Callable[..., Outcome] = engine.run
+        if self._checked and is_worth_hosting(engine, backend, size):
+            native = functools.partial(self._compiled.engine, "native", backend)
+            run = functools.partial(run_hosted, engine, native, backend)
+        results, failures, codes, _ = run(
             size, self._batched, self._shared, self._depth, self._keep_going
         )
         results = backend.without_gradient(

@@ -101,6 +101,9 @@ class Subject:
         on_host = ", ".join(name for name, x in foreign.items() if x.host_only)
         reasons = {
             f'engine="{engine}" was asked for': self._options.engine != "auto",
+            "the call is part of a graph, which on the CPU may call the native engine": (
+                backend.mode() != "eager" and backend.calls_back
+            ),
             "the call is part of a graph": backend.mode() != "eager",
             "the backend compiles the call as one computation": backend.always_stages,
             "the data is on the CPU and needs no gradient": engine == "native",

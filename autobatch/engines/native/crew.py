@@ -55,6 +55,8 @@ def _lead(module: Module) -> None:
     job, memory, _ = code.params
     table = code.offset(memory, "i8", CONTEXT_BYTES - 8 * PIECE_TABLE_WORDS)
     field(code, job, Job.PIECE_TABLE).set(table)
+    field(code, job, Job.FLOAT_SETTINGS).set(settings := code.slot("[16 x i64]").address)
+    code.call("i32", "fegetenv", settings)
     thread = code.call("i64", "PyEval_SaveThread")
     code.call("void", "invite", job)
     code.call("void", "work", thread, *code.params)
@@ -94,6 +96,7 @@ def _serve(module: Module) -> None:
                 code.test("sgt", needed := field(code, job, Job.MEMORY_BYTES).get(), size)
             ):
                 code.end(f"ret {needed}")
+            code.call("i32", "fesetenv", field(code, job, Job.FLOAT_SETTINGS, "ptr").get())
             code.call("void", "work", word(0), job, memory, size)
             update(code, box, Mailbox.JOB, "xchg", 0)
     code.end("unreachable")

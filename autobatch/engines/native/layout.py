@@ -19,6 +19,7 @@ STACK_MARGIN_BYTES = 24 << 20
 MOST_HELPERS, MAILBOX_WORDS = 1023, 8
 # Work is counted in ticks of a few simple instructions, and this many pass between polls.
 TICKS_PER_POLL = 1 << 17
+CHANCES_PER_TILE = 8
 # No function uses more stack than this for each tick that it charges on entry.
 BYTES_PER_TICK = 64
 
@@ -36,6 +37,8 @@ class Job(IntEnum):
     LOCK = auto()
     PIECES = auto()
     PIECE_TABLE = auto()
+    # The address of the caller's floating-point settings, which its helpers take on.
+    FLOAT_SETTINGS = auto()
     # A member needed more than a helper's memory, so the caller does the rest alone. `RECALLED`
     # holds until it has dropped its own tile for that member's.
     ALONE = auto()
@@ -98,6 +101,8 @@ class Context(IntEnum):
     PACKED_FLOOR = auto()
     # Polls in this tile of packed code, or minus the polls left to a scout, or else zero.
     POLLS = auto()
+    # How many more short queues may stay in packed code, in case their calls branch out.
+    CHANCES = auto()
     # The calling thread's Python state, when it began, and when it last looked for signals.
     THREAD = auto()
     BEGAN = auto()

@@ -106,7 +106,13 @@ class PackedFunction:
         if self.unit.cycles[name]:
             floor = field(code, self.context, Context.PACKED_FLOOR, "ptr").get()
             deep = code.test("ult", code.call("ptr", "llvm.stacksave.p0"), floor)
-            with code.when(code.op("or", deep, code.test("slt", count, self.fewest_rows))):
+            short = code.variable(code.test("slt", count, self.fewest_rows))
+            if any(len(sites) > 1 for x in self.segments for sites in x.calls.values()):
+                with code.when(short.get()):
+                    chances = field(code, self.context, Context.CHANCES)
+                    chances.set(left := code.op("sub", chances.get(), 1))
+                    short.set(code.test("slt", left, 0))
+            with code.when(code.op("or", deep, short.get())):
                 code.end(f"ret {self.call_rows('scalar', name, count, self.args)}")
         with code.when(code.test("sgt", count, self.unit.most_rows)):
             half = code.op("and", code.op("lshr", count, 1), -MOST_PACKETS * self.lanes.width)

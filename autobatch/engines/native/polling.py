@@ -20,7 +20,7 @@ from autobatch.engines.native.layout import (
 _LOOK_NANOSECONDS = 1 << 25
 _FIRST_SCOUT_POLLS = 1 << 11
 # A tile is overdue after this many times the longest so far, and no sooner than this.
-_OVERDUE_TIMES, _OVERDUE_NANOSECONDS = 8, 1 << 20
+_OVERDUE_TIMES, _OVERDUE_NANOSECONDS = 8, 1 << 18
 MOST_PIECES = 64
 
 

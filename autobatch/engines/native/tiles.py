@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, Variable, word
 from autobatch.engines.native.layout import (
+    CHANCES_PER_TILE,
     CODE_BITS,
     CONTEXT_BYTES,
     HEAP_HEADER_BYTES,
@@ -95,6 +96,7 @@ def _tile(module: Module) -> None:
     polls, put_back = (field(code, context, at) for at in (Context.POLLS, Context.PUT_BACK))
     position, end, done = code.variable(start), code.op("add", start, count), code.label()
     put_back.set(word(0))
+    field(code, context, Context.CHANCES).set(word(CHANCES_PER_TILE))
     code.jump_if(is_unwanted(code, job, start), done)
     with code.when(code.test("ne", field(code, job, Job.RUN_PACKED).get(), 0)):
         # A scout would call foreign code again.
