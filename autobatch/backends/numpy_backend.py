@@ -42,7 +42,8 @@ class NumpyBackend(Backend):
         return value.transpose(axes)
 
     def broadcast(self, value: Tensor, shape: Sequence[Any]) -> Tensor:
-        return np.broadcast_to(value, shape)
+        is_ready = type(value) is np.ndarray and value.shape == shape
+        return value if is_ready else np.broadcast_to(value, shape)
 
     def concatenate(self, values: Sequence[Tensor]) -> Tensor:
         return np.concatenate(values)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class ForeignCall:
             x.value for x in parts if isinstance(x, Static) and isinstance(x.value, Shared)
         ]
 
-    @property
+    @cached_property
     def result_types(self) -> list[TensorType]:
         return [x.tensor for x in leaves(self.result) if isinstance(x, NumberType)]
 
@@ -130,6 +131,9 @@ class ForeignCall:
     def conformed(self, value: Any, tensor: TensorType, rows: Any) -> Tensor:
         """One leaf of a result, with `rows` rows of `tensor`. A constant is broadcast."""
         backend = self.backend
+        if type(value) is np.ndarray and backend is NUMPY and value.dtype == tensor.dtype:
+            if value.shape == (rows, *tensor.shape):
+                return value.copy()
         self.refuse_lost_gradient(value)
         if backend_of_tensor(value) is None:
             # A copy, since the function may write to the same buffer next time.

@@ -53,13 +53,16 @@ def verifying():
 def compare(choices, **options):
     """Check one random program on each engine. Gives "matched", or "refused" for a doubtful one.
 
-    The native engine takes a random processor's form, and a random home for its arrays.
+    The native engine takes a random processor's form, a random home for its arrays, and sometimes
+    the program that it keeps for large batches with many failures.
     """
     source = random_program(choices, doubtful=True)
     function = autobatch.batch(define(source)["f0"], **options)
     strategy = choices.choice(("lanes", "buffers", "buffers", "handles"))
+    large = choices.choice((1, 99, 99, 99))
     with (
         verifying(),
+        mock.patch.multiple("autobatch.engines.native.engine", _LARGE=large, _HUGE=1, _SAMPLE=20),
         mock.patch.dict(os.environ, AUTOBATCH_TARGET=choices.choice([*available_targets()])),
         mock.patch("autobatch.engines.native.strategy.array_strategy", lambda _: strategy),
         mock.patch("autobatch.engines.native.launching._FREE_SECONDS", 1e9),

@@ -1,4 +1,5 @@
 import ctypes
+import math
 import mmap
 import os
 import signal
@@ -113,3 +114,48 @@ def test_large_arrays_are_collected_and_running_out_of_memory_is_an_error():
     assert autobatch.batch(churn)(x, [10_000, 0, 7]).tolist() == [10_000, 0, 7]
     result, status = autobatch.batch(hoard, errors="status")(x, [3, 9000, 100])
     assert result[[0, 2]].tolist() == [9, 5150] and isinstance(status.error(1), RecursionError)
+
+
+def test_a_short_queue_may_enter_a_loop_with_sibling_calls(target):
+    def fan(n):
+        total = 1
+        for k in range(n):
+            total += fan(k) + fan(k // 2)
+        return total
+
+    for n in ([6], [5, 0, 7], range(9)):
+        assert autobatch.batch(fan)(n).tolist() == [*map(fan, n)]
+
+
+@pytest.mark.parametrize("heavy", [slice(20), slice(-20, None), slice(5000, 5003)])
+def test_a_tile_that_holds_most_of_the_work_is_split_without_a_trace(monkeypatch, heavy):
+    monkeypatch.setenv("AUTOBATCH_THREADS", "3")
+    n = np.arange(20_000) % 6
+    n[heavy] = 29
+    table = np.array([1, 1, 2, 3, 5, 8, *[0] * 23, 832_040])
+    assert (autobatch.batch(scalar.fibonacci)(n) == table[n]).all()
+
+
+def test_a_member_too_deep_for_a_helper_is_left_to_the_caller(monkeypatch):
+    def descend(n):
+        return 0.5 if n == 0 else math.sqrt(descend(n - 1) + n)
+
+    monkeypatch.setenv("AUTOBATCH_THREADS", "16")
+    n = np.where(np.arange(64) % 4, 3, 1_500_000)
+    found = autobatch.batch(descend, max_stack_depth=10**7)(n)
+    assert set(found.round(1).tolist()) == {2.2, 1225.2}
+
+
+def test_common_failures_keep_their_exceptions_in_a_large_batch(target):
+    def fragile(n):
+        if n > 2:
+            return fragile(n - 3) + 1
+        assert n != 1
+        return 2**62 * 2**n if n == 2 else 6 // n
+
+    n, batched = np.arange(70_000) % 11 - 1, autobatch.batch(fragile, errors="status")
+    for _ in range(2):
+        result, status = batched(n)
+        assert (status.ok == (n < 0)).all() and (result[status.ok] == -6).all()
+        found = [type(status.error(at)) for at in (4, 5, 6)]
+        assert found == [ZeroDivisionError, AssertionError, OverflowError]

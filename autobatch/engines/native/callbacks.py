@@ -14,6 +14,9 @@ _SIGNATURE = ctypes.CFUNCTYPE(
     None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64, ctypes.POINTER(ctypes.c_int64)
 )
 
+# One type for every column, since ctypes is slow to make one.
+_Unbounded: Any = ctypes.c_char * (1 << 40)
+
 
 def call_back(code: Code, number: int) -> None:
     """Fill in the function of rows for a foreign function, all of whose parameters are columns."""
@@ -59,9 +62,7 @@ def _run(function: Function, rows: int, table: Any, shared: Mapping[Operand, Arr
     assert function.foreign is not None
     types = [*(x.type for x in function.params), *function.result_types]
     columns = [
-        np.frombuffer(
-            memoryview((ctypes.c_char * (rows * x.dtype.itemsize)).from_address(table[at])), x.dtype
-        )
+        np.frombuffer(_Unbounded.from_address(table[at]), x.dtype, rows)
         for at, x in enumerate(types)
     ]
     count = len(function.params)

@@ -14,7 +14,7 @@ from autobatch.engines.native.layout import Context, field, spend
 from autobatch.engines.native.packets import Packets
 from autobatch.engines.native.packing import Packing
 from autobatch.engines.native.scalar import Scalars, Unit
-from autobatch.instructions import TRUE, Apply, Operand, Var
+from autobatch.instructions import FALSE, TRUE, Apply, Operand, Var
 from autobatch.instructions.traversal import reads, writes
 from autobatch.lowering.predication import Kernel
 from autobatch.lowering.scheduling import Segment, Site, segments
@@ -107,7 +107,9 @@ class PackedFunction:
             floor = field(code, self.context, Context.PACKED_FLOOR, "ptr").get()
             deep = code.test("ult", code.call("ptr", "llvm.stacksave.p0"), floor)
             short = code.variable(code.test("slt", count, self.fewest_rows))
-            if any(len(sites) > 1 for x in self.segments for sites in x.calls.values()):
+            widens = any(len(sites) > 1 for x in self.segments for sites in x.calls.values())
+            # A loop's first round counts on a queue that is not short.
+            if widens and self.kernel.again == FALSE:
                 with code.when(short.get()):
                     chances = field(code, self.context, Context.CHANCES)
                     chances.set(left := code.op("sub", chances.get(), 1))
