@@ -1,9 +1,10 @@
 """Build functions of the IR, a block at a time."""
 
-from collections.abc import Hashable, Iterable
+import math
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from autobatch.instructions.errors import NOWHERE, Failure, Location
+from autobatch.instructions.errors import NOWHERE, Failure, Location, UnsupportedError
 from autobatch.instructions.flow import ordered
 from autobatch.instructions.interpreter import evaluate
 from autobatch.instructions.nodes import (
@@ -23,11 +24,22 @@ from autobatch.instructions.nodes import (
     Terminator,
     Var,
 )
+from autobatch.instructions.traversal import size_of
 from autobatch.instructions.types import UNKNOWN, TensorType
 from autobatch.instructions.verifier import MalformedProgramError
 
+MOST_ELEMENTS = 1 << 27
 _TUPLES = Family("tuples", lambda *args: (), lambda emitter, op, args, attrs: Var())
 PACK, ITEM = (PrimOp(name, _TUPLES, lambda *args: UNKNOWN.dtype) for name in ("pack", "item"))
+
+
+def check_size(shape: Sequence[int], allowed: int = 0) -> None:
+    """Refuse an array past the limit, unless it is within `allowed`."""
+    if math.prod(shape) > max(MOST_ELEMENTS, allowed):
+        raise UnsupportedError(
+            f"this array has shape {tuple(shape)}, and the limit is {MOST_ELEMENTS} elements",
+            "Work on it in parts, in a loop.",
+        )
 
 
 @dataclass(eq=False)
@@ -51,6 +63,7 @@ class Builder:
         self.location = location
         self._drafts: list[Draft] = []
         self.current = self.block(params)
+        self.params = self.current.params
 
     def block(self, params: Iterable[Var] = ()) -> Draft:
         """A new, empty block. Assign it to `current` to write to it."""
@@ -59,6 +72,8 @@ class Builder:
 
     def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
         result = Var(op.infer(args, attrs))
+        if result.type.shape:
+            check_size(result.type.sizes, max(map(size_of, args), default=0))
         constants = [arg for arg in args if isinstance(arg, Const)]
         if len(constants) == len(args) and result.type is not UNKNOWN and not op.in_order:
             return evaluate(self, op, constants, attrs)

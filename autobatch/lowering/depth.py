@@ -17,6 +17,7 @@ from autobatch.instructions.flow import call_cycles, with_functions
 from autobatch.primops import Term
 
 TOO_DEEP = "maximum recursion depth exceeded; if the recursion does end, raise max_stack_depth"
+TOO_LARGE = "the values that the recursion keeps need more memory than the engine allows"
 
 
 def check_depth(depth: Term, limit: Operand) -> None:

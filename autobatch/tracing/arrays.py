@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import Array, Const, UnsupportedError
+from autobatch.instructions import INT, Array, Const, UnsupportedError
+from autobatch.instructions.builder import check_size
 from autobatch.primops import Term, core
 from autobatch.tracing.arithmetic import known_type, natural
+from autobatch.tracing.differences import difference
 from autobatch.tracing.frame import Frame, number, numpy_value
 from autobatch.tracing.heap import Ref, ref_of
 from autobatch.tracing.math_module import truncated
 from autobatch.tracing.values import (
+    NONE,
     Number,
     SizeError,
     Value,
@@ -27,6 +30,7 @@ from autobatch.tracing.values import (
 from autobatch.type_inference import Static, Structure, describe
 
 _NOT_WHOLE = "an index must be an integer"
+_CUT_SHORT = "this slice runs past an end of the array, so its length would depend on the data"
 
 
 def position(frame: Frame, index: Value, size: int) -> Term:
@@ -101,6 +105,7 @@ def spread(x: Term, shape: tuple[int, ...]) -> Term:
     """`x` broadcast to `shape`."""
     if x.shape == shape:
         return x
+    check_size(shape)
     return Term.of(x.emitter, np.ones(shape, bool)).select(x, 0)
 
 
@@ -177,9 +182,8 @@ class _Index:
         if isinstance(part, Static) and (part.value is None or part.value is ...):
             return part.value
         if isinstance(part, Structure) and part.kind is slice:
-            if len(bounds := [x.value for x in part.items if isinstance(x, Static)]) < 3:
-                raise SizeError("the length of this slice depends on the data")
-            return slice(*bounds)
+            bounds = [x.value for x in part.items if isinstance(x, Static)]
+            return slice(*bounds) if len(bounds) == 3 else self._window(at, *part.items)
         x = as_array(frame, part)
         if x.dtype.kind == "f" and 0 not in x.shape:
             if not isinstance(part, Number) or part.narrow is None or part.narrow.kind == "f":
@@ -197,6 +201,17 @@ class _Index:
         self.parts[at] = numpy_value(x)
         return np.zeros(x.shape, int) if x.shape else 0
 
+    def _window(self, at: int, start: Value, stop: Value, step: Value) -> slice:
+        """A slice that starts at a computed place. Its part becomes that start."""
+        ends = [x.operand for x in (start, stop) if isinstance(x, Number) and x.operand.type == INT]
+        length = difference(self._frame.builder, *ends[::-1]) if len(ends) == 2 else None
+        is_plain = length is not None and length > 0 and step in (NONE, Static(1))
+        # Unrolling is better, since a slice at a known place may be cut short.
+        if not is_plain or self._frame.session.can_unroll:
+            raise SizeError("the length of this slice depends on the data")
+        self.parts[at] = start
+        return slice(0, length)
+
     def shift(self, strides: tuple[int, ...]) -> Term | None:
         """How far the computed parts move each element, in an array with these strides."""
         used = [
@@ -211,6 +226,10 @@ class _Index:
                 continue
             after_ellipsis = any(x is ... for x in self.known[:at])
             axis = len(self._shape) - sum(used[at:]) if after_ellipsis else sum(used[:at])
+            if isinstance(window := self.known[at], slice):
+                start, size = natural(self._frame, part), self._shape[axis]
+                last = (start < 0).select(start.like(-1), size) - window.stop
+                ((start < -size) | (start > last)).fails(IndexError, _CUT_SHORT, limit=True)
             moved = position(self._frame, part, self._shape[axis]) * strides[axis]
             if moved.shape:
                 # Which element of the index each element of the result follows.
@@ -249,7 +268,7 @@ def array_item(frame: Frame, array: Value, key: Value) -> Value:
         rows = _rows(frame, held, parts)
         rest = key.items[leading:] if isinstance(key, Structure) and key.kind is tuple else ()
         return array_item(frame, rows, Structure(tuple, rest)) if rest else rows
-    if len(index.parts) == 1 and isinstance(index.parts[0], Number):
+    if len(index.parts) == 1 and isinstance(index.parts[0], Number) and not index.is_basic:
         chosen = position(frame, index.parts[0], shape[0])
         return numpy_value(natural(frame, held).apply(core.take, chosen, attrs=(1,)))
     x, layout = natural(frame, held), numbered(shape)

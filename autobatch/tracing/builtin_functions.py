@@ -1,7 +1,9 @@
 """Calls to functions that have no Python source: the builtins, `math` and `operator`."""
 
+import bisect
 import functools
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -11,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.instructions import FALSE, UnsupportedError
+from autobatch.instructions import FALSE, TRUE, UnsupportedError
 from autobatch.primops import Term, core
 from autobatch.tracing import (
     complex_prelude,
+    linalg_prelude,
     math_module,
     math_prelude,
     numpy_prelude,
@@ -71,6 +74,13 @@ def _iterator(name: str) -> Rule:
     return lambda frame, *items: Structure(Iterator(name), tuple(iterable(frame, x) for x in items))
 
 
+def _eager(name: str, function: Any) -> Rule:
+    def rule(frame: Frame, *args: Value, **kwargs: Value) -> Value:
+        return Structure(Iterator(name, is_eager=True), (frame.call(function, *args, **kwargs),))
+
+    return rule
+
+
 def _enumerate(frame: Frame, items: Value, start: Value = _ZERO) -> Value:
     return Structure(
         Iterator("enumerate"), (iterable(frame, items), integer(frame, start, "enumerate()"))
@@ -93,6 +103,12 @@ def _dict(frame: Frame, entries: Value = _EMPTY, /, **kwargs: Value) -> Value:
         else [*zip(map(Static, known.kind.keys), known.items, strict=True)]
     )
     return objects.dictionary([*pairs, *zip(map(Static, kwargs), kwargs.values(), strict=True)])
+
+
+def _float(frame: Frame, value: Value, /) -> Value:
+    x = real(frame, value)
+    # From NumPy's float it makes a new object, which matters to a NaN.
+    return number(x if python_flag(value) == TRUE else x.apply(core.cast, attrs=(x.dtype,)))
 
 
 def _complex(frame: Frame, first: Value = _ZERO, second: Value = _ZERO, /) -> Value:
@@ -189,7 +205,7 @@ _RULES: dict[Any, Rule] = {
     },
     abs: lambda frame, x, /: operators.unary(frame, operator.abs, x),
     bool: lambda frame, x, /: number(truth(frame, x)),
-    float: lambda frame, x, /: number(real(frame, x)),
+    float: _float,
     int: to_integer(core.trunc),
     len: length,
     max: _extreme(prelude.maximum),
@@ -205,6 +221,12 @@ _RULES: dict[Any, Rule] = {
     isinstance: _isinstance,
     reversed: _iterator("reversed"),
     zip: _zip,
+    map: _eager("map", prelude.mapped),
+    itertools.accumulate: _eager("accumulate", prelude.accumulated),
+    itertools.chain: _eager("chain", prelude.chained),
+    itertools.combinations: _eager("combinations", prelude.combinations),
+    itertools.pairwise: _eager("pairwise", prelude.pairwise),
+    itertools.product: _eager("product", prelude.cartesian),
     partial: _partial,
     operator.index: lambda frame, x, /: integer(frame, x, "index()"),
 }
@@ -212,7 +234,8 @@ _IN_PRELUDE: dict[Any, Any] = {
     all: prelude.all_of,
     any: prelude.any_of,
     divmod: prelude.quotient_and_remainder,
-    map: prelude.mapped,
+    bisect.bisect_left: prelude.bisect_left,
+    bisect.bisect_right: prelude.bisect_right,
     sorted: prelude.in_order,
     sum: prelude.total,
     functools.reduce: prelude.reduced,
@@ -235,7 +258,8 @@ _FOLDED = {*math_module.RULES, abs, bool, float, int, max, min, round} - {
 def is_prelude(function: Any) -> bool:
     scope = getattr(function, "__globals__", None)
     return any(
-        scope is vars(module) for module in (prelude, complex_prelude, math_prelude, numpy_prelude)
+        scope is vars(module)
+        for module in (prelude, complex_prelude, linalg_prelude, math_prelude, numpy_prelude)
     )
 
 

@@ -92,7 +92,7 @@ class Dispatcher(Session):
                     TypeError, f"{function.name}() takes {len(names)} positional arguments", True
                 )
             return self.enter(frame, function, dict(zip(names, args, strict=True)))
-        if numpy_functions.is_numpy(function):
+        if numpy_functions.is_numpy(function) and not is_plain_named_tuple(function):
             return numpy_functions.call_numpy(frame, function, args, kwargs)
         if impurity_remedy(function):
             return call_builtin(frame, function, args, kwargs)

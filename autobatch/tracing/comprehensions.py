@@ -102,6 +102,14 @@ class Comprehensions(Expressions):
             args = [self.own(self.comprehend(generator)), *self._spread(node.args[1:])]
             return self.session.call(self, callee, args, self._keywords(node.keywords))
         given = self.evaluate(*options.values()) if options else None
+        if function is sum and prelude.IS_COMPENSATED:
+            running = self._fold(
+                generator,
+                Structure(tuple, (given or Static(0), Static(0.0))),
+                lambda running: self.call(prelude.added, _settled(running), element()),
+                turns,
+            )
+            return self.call(prelude.summed, _settled(running))
         if function in _FOLDS:
             combine, start = _FOLDS[function]
             return _settled(

@@ -16,6 +16,7 @@ from autobatch.tracing.refusals import refusal
 from autobatch.tracing.scope import Scope
 from autobatch.tracing.sequences import subscript, truth, unpack
 from autobatch.tracing.source import Node
+from autobatch.tracing.syntax import compared_with_none
 from autobatch.tracing.values import (
     NONE,
     Formatted,
@@ -84,6 +85,10 @@ class Expressions(Scope):
             case gast.BoolOp():
                 return self._short_circuit(isinstance(node.op, gast.And), node.values)
             case gast.Compare():
+                if (name := compared_with_none(node)) and (
+                    is_none := self.none_test(name)
+                ) is not None:
+                    return number(is_none if isinstance(node.ops[0], gast.Is) else ~is_none)
                 return self._chain(self.evaluate(node.left), node.ops, node.comparators)
             case gast.IfExp():
                 yes, no = self.decide(node.test)

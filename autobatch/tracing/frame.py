@@ -1,7 +1,7 @@
 """The state of one function while it is traced: its variables, and the paths through it."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import reduce
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from itertools import count
 from typing import Any, NoReturn, Protocol, cast
 
@@ -59,8 +59,18 @@ class Session(Protocol):
     has_other_orders: bool
     # Whether what is traced as a NumPy scalar may be an array.
     has_arrays_of_no_axes: bool
+    # Whether a loop around this place will be unrolled if a size proves to be unknown.
+    can_unroll: bool
     # The types that each loop's variables last settled on, which saves finding them again.
     loop_types: dict[Hashable, dict[str, Inferred]]
+
+    def spend(self) -> None:
+        """Count one turn of a loop or one trace of a function against their limit."""
+        ...
+
+    def is_outermost(self) -> bool:
+        """Whether the function being traced is only ever called with the batch's own arguments."""
+        ...
 
     @property
     def doubts(self) -> Hashable:
@@ -90,6 +100,8 @@ class Frame:
         self.is_users = True
         self.builder = Builder(params, location)
         self.variables: dict[str, Binding] = {}
+        # The variables that the source compares with None, which may be None on only some paths.
+        self.nullable: Container[str] = ()
 
     def term(self, operand: Operand) -> Term:
         return Term(self.builder, operand)
@@ -222,8 +234,11 @@ class Frame:
             if any(path.variables.get(name) is not kept for path in others):
                 bindings = [self.binding(path, name) for path in paths]
                 if any(binding.value != bindings[0].value for binding in bindings):
-                    types[name] = reduce(merge, (binding.inferred for binding in bindings))
+                    types[name] = self.merged(name, *(binding.inferred for binding in bindings))
         return types
+
+    def merged(self, name: str, *types: Inferred) -> Inferred:
+        return reduce(partial(merge, nullable=name in self.nullable), types)
 
     def binding(self, path: Path, name: str) -> Binding:
         return path.variables.get(name) or Binding(UNBOUND, self.builder.location)

@@ -25,4 +25,6 @@ def module_of(function: Any) -> str:
 def impurity_remedy(source: Any) -> str | None:
     """What to write instead, if a function or a class belongs to a generator or a clock."""
     module = f"{module_of(source)}."
+    if module in ("posix.", "nt."):
+        return _RANDOM if "random" in getattr(source, "__name__", "") else None
     return next((x for name, x in _REMEDIES.items() if module.startswith(f"{name}.")), None)

@@ -11,11 +11,13 @@ from autobatch.tracing import heap, sequences
 from autobatch.tracing.arithmetic import natural
 from autobatch.tracing.frame import Frame, Session, number
 from autobatch.tracing.heap import Path
-from autobatch.tracing.values import SizeError, Value, items_of
-from autobatch.type_inference import Conflict, Inferred, Static, Structure, generalised, merge
+from autobatch.tracing.values import SizeError, Value, items_of, number_type_of
+from autobatch.type_inference import Conflict, Inferred, Static, Structure, generalised
 
 # A loop whose sizes or types change from turn to turn is unrolled, up to this many turns.
 _MOST_UNROLLED = 256
+# Nested loops over tuples of like numbers stay loops, past this many copies of their body.
+_MOST_COPIES = 256
 Split = tuple[list[Path], list[Path]]
 
 
@@ -42,6 +44,8 @@ class Loops(Frame):
         self.escapes: list[list[Path]] = []
         # Tells apart the times that one loop's text is traced, in specialising and unrolling.
         self.occasion: tuple[Hashable, ...] = ()
+        # How many times the loops around this place are unrolled, all told.
+        self._copies = 1
 
     def iterate(self, loop: Loop, iterable: Value, assign: Callable[[Value], None]) -> None:
         """Trace a `for` loop."""
@@ -60,8 +64,12 @@ class Loops(Frame):
             assign(sequences.subscript(self, held, position))
 
         mixed = sequences.has_items(self, iterable) and (size or 0) <= _MOST_UNROLLED
+        if (size or 0) * self._copies > _MOST_COPIES and _are_alike(items):
+            mixed = False
         if size is None or (size > loop.cheap_turns and not mixed):
             restore, can_unroll = self._checkpoint(), size is not None and size <= _MOST_UNROLLED
+            could_unroll = self.session.can_unroll
+            self.session.can_unroll |= can_unroll
             try:
                 if isinstance(iterable, Structure) and iterable.kind is range:
                     self._count(loop, iterable.items, assign, can_unroll)
@@ -73,6 +81,8 @@ class Loops(Frame):
                 if not can_unroll:
                     raise
                 restore()
+            finally:
+                self.session.can_unroll = could_unroll
         if size is not None:
             self._unroll(loop, size, take)
         self.variables.pop(holder, None)
@@ -92,16 +102,21 @@ class Loops(Frame):
         return restore
 
     def _unroll(self, loop: Loop, size: int, take: Callable[[Value], None]) -> None:
-        going, breaks, outer = [self.pause()], [], self.occasion
-        for turn in range(size):
-            self.occasion = (*outer, id(loop.identity), turn)
-            exits = self._turn(self.follow(going, partial(take, Static(turn))), loop)
-            going = exits.continues
-            breaks += exits.breaks
+        going, breaks, outer, copies = [self.pause()], [], self.occasion, self._copies
+        self._copies *= size
+        try:
+            for turn in range(size):
+                self.occasion = (*outer, id(loop.identity), turn)
+                exits = self._turn(self.follow(going, partial(take, Static(turn))), loop)
+                going = exits.continues
+                breaks += exits.breaks
+        finally:
+            self._copies = copies
         self.occasion = outer
         self._finish(loop, going, breaks)
 
     def _turn(self, paths: Sequence[Path], loop: Loop) -> Exits:
+        self.session.spend()
         self.loops.append(exits := Exits())
         exits.continues += self.follow(paths, loop.body)
         return self.loops.pop()
@@ -143,7 +158,10 @@ class Loops(Frame):
         before, restore = self.pause(), self._checkpoint()
         key = (*self.occasion, id(loop.identity))
         hints = {} if heap.ALIASES in self.variables else self.session.loop_types.get(key, {})
-        types = {name: merge(self.binding(before, name).inferred, x) for name, x in hints.items()}
+        types = {
+            name: self.merged(name, self.binding(before, name).inferred, x)
+            for name, x in hints.items()
+        }
         for name in changing:
             known, location = self.binding(before, name).inferred
             types[name] = Inferred(generalised(known), location)
@@ -171,6 +189,11 @@ class Loops(Frame):
         for path in (entry, *continues):
             self.jump(path, head.block, types)
         self._finish(loop, finished, exits.breaks)
+
+
+def _are_alike(items: Sequence[Value] | None) -> bool:
+    types = {number_type_of(x) for x in items or ()}
+    return len(types) == 1 and None not in types
 
 
 def _values(path: Path) -> dict[str, Value]:

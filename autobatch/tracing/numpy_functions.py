@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,7 @@ from autobatch.type_inference import Static, Structure
 
 # An array that is built while tracing has at most this many elements.
 _MOST_CONSTANTS = 1 << 22
+_CONSTANT = Static("constant")
 # These give an array, and not a scalar, even where it has no axes.
 _ALWAYS_ARRAYS = {np.array, np.asarray, np.copy, np.squeeze, np.empty, np.full, np.ones, np.zeros}
 _ALWAYS_ARRAYS |= {np.empty_like, np.full_like, np.ones_like, np.zeros_like}
@@ -53,14 +55,36 @@ def _on_constants(frame: Frame, function: Any, *args: Value, **kwargs: Value) ->
         frame.fail(type(error) if type(error).__module__ == "builtins" else ValueError, str(error))
 
 
+def _planned_size(function: Any, given: list[Any]) -> float:
+    """About how many elements a call would make, so that it need not be made to find out."""
+    if function is np.arange and 0 < len(given) < 4:
+        start, stop, step = (0, *given, 1) if len(given) == 1 else (*given, 1)[:3]
+        return float((stop - start) / (step or 1))
+    if function in (np.eye, np.identity, np.tri):
+        return float(math.prod((given[:2] * 2)[:2]))
+    shapes = given[2:3] if function in (np.geomspace, np.linspace, np.logspace) else given[:1]
+    return float(np.prod(shapes, dtype=float))
+
+
 def _created(function: Any, frame: Frame, *args: Value, **kwargs: Value) -> Value:
+    sized = [
+        *args,
+        *(kwargs[name] for name in ("shape", "N", "n", "stop", "num") if name in kwargs),
+    ]
+    with suppress(TypeError, ValueError):
+        _refuse_large(_planned_size(function, [known_value(frame.snapshot(x)) for x in sized]))
     array = _on_constants(frame, np.zeros if function is np.empty else function, *args, **kwargs)
-    if not is_supported(array.dtype) or array.size > _MOST_CONSTANTS:
-        raise UnsupportedError(
-            f"this is an array of {array.size} {array.dtype}",
-            f"Use bools, integers, float32 or float64, and at most {_MOST_CONSTANTS} of them.",
-        )
+    _dtype(Static(array.dtype))
+    _refuse_large(array.size)
     return numpy_value(frame.term(Const.of(array)))
+
+
+def _refuse_large(size: float) -> None:
+    if size > _MOST_CONSTANTS:
+        raise UnsupportedError(
+            f"this makes an array of {size:.0f} elements, and the limit is {_MOST_CONSTANTS}",
+            "Make it outside the function, to be shared, or work on it in parts.",
+        )
 
 
 def _dtype(dtype: Value) -> Any:
@@ -124,6 +148,12 @@ def _padded(function: Any, frame: Frame, a: Value, *args: Value, **kwargs: Value
     return numpy_value(picked(flattened([x.like(0), x]), places))
 
 
+def _pad(frame: Frame, array: Value, pad_width: Value, mode: Value = _CONSTANT) -> Value:
+    if known_value(mode) not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise UnsupportedError("this mode of np.pad computes its values", "Use np.concatenate.")
+    return _padded(np.pad, frame, array, pad_width, mode)
+
+
 def _where(frame: Frame, condition: Value, x: Value, y: Value) -> Value:
     a, b = ufuncs.promoted(frame, x, y)
     test = as_array(frame, condition, bool)
@@ -153,7 +183,7 @@ def _like(fill: int) -> Rule:
 RULES: dict[Any, Rule] = {
     **_each(_created, "arange empty eye geomspace identity linspace logspace ones tri zeros"),
     **_each(_moved, "broadcast_to diagonal expand_dims flip fliplr flipud moveaxis ravel repeat"),
-    **_each(_moved, "reshape roll squeeze swapaxes tile transpose atleast_1d atleast_2d"),
+    **_each(_moved, "reshape roll rot90 squeeze swapaxes tile transpose atleast_1d atleast_2d"),
     **_each(_joined, "column_stack concatenate hstack stack vstack"),
     **_each(_padded, "diag tril triu"),
     **_each(_fact, "ndim shape size"),
@@ -171,6 +201,7 @@ RULES: dict[Any, Rule] = {
     np.full: _full,
     np.full_like: _full_like,
     np.ones_like: _like(1),
+    np.pad: _pad,
     np.where: _where,
     np.zeros_like: _like(0),
     **reductions.RULES,

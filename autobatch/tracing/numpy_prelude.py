@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from autobatch.tracing import linalg_prelude
+
 
 def mean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     total = np.sum(np.asarray(a) * 1.0, axis, keepdims=keepdims)
@@ -131,79 +133,73 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     return np.where(x < xp[0], fp[0] if left is None else left, y)
 
 
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    size = np.abs(np.asarray(x) * 1.0)
-    if ord is None or ord == "fro":
-        return np.sqrt(np.sum(size * size, axis, keepdims=keepdims))
-    if not isinstance(axis, int) and size.ndim != 1:
-        raise NotImplementedError("of the norms of a matrix, only the Frobenius norm is supported")
-    if ord == math.inf:
-        return np.max(size, axis, keepdims=keepdims)
-    if ord == -math.inf:
-        return np.min(size, axis, keepdims=keepdims)
-    if ord == 0:
-        return np.sum(np.sign(size), axis, keepdims=keepdims)
-    return np.sum(size**ord, axis, keepdims=keepdims) ** (1 / ord)
+def nansum(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.sum(np.where(np.isnan(a), np.zeros_like(a), a), axis, keepdims=keepdims)
 
 
-def _square(a: Any) -> Any:
-    a = np.asarray(a) * 1.0
-    if a.ndim > 2:
-        raise NotImplementedError("stacks of matrices are not supported; loop over them")
-    if a.ndim < 2 or a.shape[0] != a.shape[1]:
-        raise np.linalg.LinAlgError("the matrix must be square")
-    return a
+def nanmean(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    total = nansum(np.asarray(a) * 1.0, axis, keepdims=keepdims)
+    return total / np.sum(~np.isnan(a), axis, keepdims=keepdims).astype(total.dtype)
 
 
-def _eliminated(a: Any) -> tuple[Any, Any]:
-    """Gaussian elimination with row swaps, on a matrix that may have more columns than rows.
-
-    Gives the upper triangle with those columns, and the sign of the swaps.
-    """
-    rows, sign = np.arange(len(a)), 1
-    for column in range(len(a)):
-        pivot = np.argmax(np.where(rows >= column, np.abs(a[:, column]), -1))
-        top, best = a[column], a[pivot]
-        a = np.where((rows == column)[:, None], best, np.where((rows == pivot)[:, None], top, a))
-        sign = sign if pivot == column else -sign
-        factors = a[:, column] / np.where(best[column] == 0, 1, best[column])
-        a = np.where((rows > column)[:, None], a - factors[:, None] * best, a)
-    return a, sign
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = np.array(x)
+    if x.dtype.kind != "f":
+        return x
+    largest = np.finfo(x.dtype).max
+    high, low = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    infinite = np.where(x > 0, high, low)
+    return np.where(np.isnan(x), nan, np.where(np.isinf(x), infinite, x)).astype(x.dtype)
 
 
-def solve(a: Any, b: Any) -> Any:
-    a, b = _square(a), np.asarray(b)
-    size = len(a)
-    upper = _eliminated(np.column_stack((a, b)))[0]
-    if np.any(np.diagonal(upper) == 0):
-        raise np.linalg.LinAlgError("Singular matrix")
-    rows, x = np.arange(size)[:, None], upper[:, size:]
-    for row in range(size - 1, -1, -1):
-        solved = x[row] / upper[row, row]
-        x = np.where(rows == row, solved, np.where(rows < row, x - upper[:, row, None] * solved, x))
-    return np.reshape(x, b.shape)
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
 
 
-def inv(a: Any) -> Any:
-    a = _square(a)
-    return solve(a, np.eye(len(a), dtype=a.dtype))
+def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
+    if weights is None:
+        return mean(a, axis)
+    if np.shape(weights) != np.shape(a):
+        raise NotImplementedError("give the weights the shape of the array")
+    total = np.sum(weights, axis)
+    if np.any(total == 0):
+        raise ZeroDivisionError("Weights sum to zero, can't be normalized")
+    return np.sum(np.multiply(np.multiply(a, 1.0), weights), axis) / total
 
 
-def det(a: Any) -> Any:
-    upper, sign = _eliminated(_square(a))
-    return np.prod(np.diagonal(upper)) * sign
+def inner(a: Any, b: Any, /) -> Any:
+    return np.dot(a, np.swapaxes(b, -1, -2) if np.ndim(b) > 1 and np.ndim(a) else b)
 
 
-def cholesky(a: Any) -> Any:
-    a = _square(a)
-    rows, lower = np.arange(len(a)), np.zeros_like(a)
-    for column in range(len(a)):
-        rest = a[:, column] - lower @ lower[column]
-        if rest[column] <= 0:
-            raise np.linalg.LinAlgError("Matrix is not positive definite")
-        rest = np.where(rows >= column, rest / np.sqrt(rest[column]), 0)
-        lower = np.where(rows == column, rest[:, None], lower)
-    return lower
+def vdot(a: Any, b: Any, /) -> Any:
+    return np.dot(np.ravel(a), np.ravel(b))
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    a, v = np.atleast_1d(a), np.atleast_1d(v)
+    if a.ndim != 1 or v.ndim != 1 or mode not in ("full", "same", "valid"):
+        raise ValueError("convolve() takes two rows, and a mode of full, same or valid")
+    a, v = (v, a) if len(v) > len(a) else (a, v)
+    margin = np.zeros(len(v) - 1, a.dtype)
+    windows = np.arange(len(a) + len(margin))[:, None] + np.arange(len(v))
+    full = np.concatenate((margin, a, margin))[windows] @ v[::-1]
+    if mode == "same":
+        return full[len(margin) // 2 :][: len(a)]
+    return full[len(margin) : len(a)] if mode == "valid" else full
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0) -> Any:
+    y = np.asarray(y)
+    return np.sum((dx if x is None else diff(np.asarray(x))) * (y[..., 1:] + y[..., :-1]) / 2.0, -1)
+
+
+def isin(element: Any, test_elements: Any) -> Any:
+    return np.any(np.expand_dims(element, -1) == np.ravel(test_elements), -1)
+
+
+def sinc(x: Any) -> Any:
+    angle = math.pi * np.asarray(x)
+    return np.where(angle == 0, 1, np.sin(angle) / angle)
 
 
 def hypot(a: Any, b: Any) -> Any:
@@ -303,11 +299,12 @@ UFUNCS: dict[str, Any] = {
     **{"deg2rad": deg2rad, "radians": deg2rad, "rad2deg": rad2deg, "degrees": rad2deg},
 }
 _OF_NUMPY = (
-    "allclose append array_equal clip count_nonzero cross diff interp isclose mean median outer "
-    "polyval round searchsorted std take trace var"
+    "allclose append array_equal average clip convolve count_nonzero cross diff inner interp "
+    "isclose isin mean median nan_to_num nanmean nansum outer polyval ptp round searchsorted sinc "
+    "std take trace trapezoid var vdot"
 )
 FUNCTIONS: dict[Any, Any] = {
     **{getattr(np, name): globals()[name] for name in _OF_NUMPY.split()},
-    **{getattr(np.linalg, name): globals()[name] for name in "cholesky det inv norm solve".split()},
+    **linalg_prelude.FUNCTIONS,
     np.around: round,
 }

@@ -19,6 +19,7 @@ from autobatch.tracing.equivalents import call_elementwise
 from autobatch.tracing.foreign_calls import Recipe, call_foreign, use_recipe
 from autobatch.tracing.frame import Frame
 from autobatch.tracing.heap import Entries, ref_of, shared_write
+from autobatch.tracing.identity import fail_if_unsettled
 from autobatch.tracing.impurity import impurity_remedy
 from autobatch.tracing.rule import Rule as Rule
 from autobatch.tracing.values import (
@@ -93,7 +94,8 @@ def attribute(frame: Frame, owner: Value, name: str) -> Value:
     if found is UNBOUND:
         frame.fail(AttributeError, f"no attribute {name!r}")
     if found is None:
-        remedy = impurity_remedy(type(held.value)) if isinstance(held, Static) else None
+        source = held.value if isinstance(held, Static) else None
+        remedy = impurity_remedy(source if isinstance(source, type) else type(source))
         raise UnsupportedError(
             f".{name} is not supported on {name_of(held)}",
             remedy or "Use a plain function, or mark one with autobatch.per_example.",
@@ -322,6 +324,14 @@ def _of_entries(name: str) -> Rule:
     return Rule(apply)
 
 
+def _searching(search: Any) -> Rule:
+    def rule(frame: Frame, items: Value, wanted: Value) -> Value:
+        fail_if_unsettled(frame, [(x, wanted) for x in sequences.unpack(frame, items)])
+        return frame.call(search, items, wanted)
+
+    return Rule(rule)
+
+
 _OF_SEQUENCES: dict[str, Any] = {
     "append": _changing(lambda frame, items, x: items.append(x)),
     "extend": _changing(lambda frame, items, more: items.extend(sequences.unpack(frame, more))),
@@ -329,8 +339,8 @@ _OF_SEQUENCES: dict[str, Any] = {
     "pop": _changing(lambda frame, items, at=Static(-1): items.pop(_known(at))),  # noqa: B008
     "reverse": _changing(lambda frame, items: items.reverse()),
     "copy": list,
-    "count": prelude.count,
-    "index": prelude.index,
+    "count": _searching(prelude.count),
+    "index": _searching(prelude.index),
     "sort": prelude.sort_list,
 }
 _OF_DICTS: dict[str, Any] = {

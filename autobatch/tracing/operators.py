@@ -9,7 +9,7 @@ import numpy as np
 
 from autobatch.instructions import Const, UnsupportedError
 from autobatch.primops import Term
-from autobatch.tracing import arithmetic, comparisons, complex_prelude, prelude
+from autobatch.tracing import arithmetic, comparisons, complex_prelude, identity, prelude
 from autobatch.tracing.arithmetic import Operator
 from autobatch.tracing.arrays import as_array, set_array_item
 from autobatch.tracing.frame import Frame, number, numpy_value
@@ -158,6 +158,12 @@ def compare(frame: Frame, function: Operator, left: Value, right: Value) -> Valu
         names = [x.name for x in dataclasses.fields(kinds[0].cls) if x.compare]  # type: ignore[union-attr]
         first, second = (tuple(attribute(frame, x, name) for name in names) for x in (left, right))
     if sequences or alike:
+        # A pair that is one object is equal, and so decides nothing.
+        common = min(len(first), len(second))
+        pairs = [x for x in zip(first, second, strict=False) if not identity.is_one_float(*x)]
+        identity.fail_if_unsettled(frame, pairs)
+        first = (*(a for a, _ in pairs), *first[common:])
+        second = (*(b for _, b in pairs), *second[common:])
         return frame.call(
             prelude.compare_tuples,
             Static(function),
@@ -229,4 +235,8 @@ def contains(frame: Frame, container: Value, item: Value) -> Term:
         return truth(frame, frame.call(np.any, compare(frame, operator.eq, held, item)))
     if isinstance(held, Structure) and held.kind is range and number_type_of(item):
         return truth(frame, frame.call(prelude.range_contains, *held.items, item))
+    pairs = [(x, item) for x in items_of(held) or ()]
+    if any(identity.is_one_float(*pair) for pair in pairs):
+        return frame.term(Const.of(True))
+    identity.fail_if_unsettled(frame, pairs)
     return truth(frame, frame.call(prelude.contains, held, item))

@@ -3,8 +3,16 @@
 A failure in here is reported at the user's call.
 """
 
+import math
 import operator
+import sys
+from types import EllipsisType
 from typing import Any
+
+import numpy as np
+
+# From this version on, `sum` keeps track of what rounding loses.
+IS_COMPENSATED = sys.version_info >= (3, 12)
 
 
 def minimum(items: Any, *, key: Any = None, default: Any = ...) -> Any:
@@ -17,7 +25,7 @@ def maximum(items: Any, *, key: Any = None, default: Any = ...) -> Any:
 
 def _extreme(beats: Any, items: Any, key: Any, default: Any) -> Any:
     if len(items) == 0:
-        if default is ...:
+        if isinstance(default, EllipsisType):
             raise ValueError("there are no items")
         return default
     best = items[0]
@@ -30,6 +38,8 @@ def _extreme(beats: Any, items: Any, key: Any, default: Any) -> Any:
 
 def in_order(items: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
     """Each item sinks through those before it, past only the ones that it beats."""
+    if len(items) > 256:
+        raise NotImplementedError("sorted() takes at most 256 items; use np.sort")
     done: tuple[Any, ...] = ()
     for item in tuple(items):
         held = item if key is None else key(item), item
@@ -48,6 +58,66 @@ def sort_list(items: list[Any], *, key: Any = None, reverse: bool = False) -> No
 
 def mapped(function: Any, *columns: Any) -> tuple[Any, ...]:
     return tuple([function(*row) for row in zip(*columns, strict=False)])
+
+
+def accumulated(iterable: Any, func: Any = None, *, initial: Any = None) -> tuple[Any, ...]:
+    items = tuple(iterable) if initial is None else (initial, *iterable)
+    totals = items[:1]
+    for item in items[1:]:
+        totals += (totals[-1] + item if func is None else func(totals[-1], item),)
+    return totals
+
+
+def chained(*iterables: Any) -> tuple[Any, ...]:
+    return tuple([item for items in iterables for item in items])
+
+
+def combinations(iterable: Any, r: int) -> tuple[Any, ...]:
+    if r < 0:
+        raise ValueError("r must be non-negative")
+    items = tuple(iterable)
+    return tuple([tuple([items[at] for at in chosen]) for chosen in _choices(len(items), r)])
+
+
+def _choices(size: int, count: int) -> list[tuple[int, ...]]:
+    found: list[tuple[int, ...]] = [()]
+    for _ in range(count):
+        found = [(*x, at) for x in found for at in range(x[-1] + 1 if x else 0, size)]
+    return found
+
+
+def pairwise(iterable: Any, /) -> tuple[Any, ...]:
+    items = tuple(iterable)
+    return tuple([(items[at], items[at + 1]) for at in range(len(items) - 1)])
+
+
+def cartesian(*iterables: Any, repeat: int = 1) -> tuple[Any, ...]:
+    found: list[tuple[Any, ...]] = [()]
+    for items in iterables * repeat:
+        found = [(*x, item) for x in found for item in items]
+    return tuple(found)
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _bisect(False, a, x, lo, len(a) if hi is None else hi, key)
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: Any = None, *, key: Any = None) -> int:
+    return _bisect(True, a, x, lo, len(a) if hi is None else hi, key)
+
+
+def _bisect(is_right: bool, items: Any, wanted: Any, low: int, high: int, key: Any) -> int:
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    high = len(items) if high == -1 else high
+    while low < high:
+        middle = (low + high) // 2
+        item = items[middle] if key is None else key(items[middle])
+        if (not wanted < item) if is_right else item < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 def reduced(function: Any, items: Any, *start: Any) -> Any:
@@ -92,9 +162,28 @@ def conjugate(z: complex) -> complex:
 
 
 def total(items: Any, /, start: Any = 0) -> Any:
+    running = start, 0.0
     for item in items:
-        start = start + item
-    return start
+        running = added(running, item)
+    return summed(running)
+
+
+def added(running: tuple[Any, float], item: Any) -> tuple[Any, float]:
+    """A step of Neumaier's summation, which Python applies to its own floats only."""
+    old, lost = running
+    new = old + item
+    if IS_COMPENSATED and _is_python_float(old) and _is_python_float(item):
+        lost += (old - new) + item if abs(old) >= abs(item) else (item - new) + old
+    return new, lost
+
+
+def summed(running: tuple[Any, float]) -> Any:
+    rough, lost = running
+    return rough + lost if lost and math.isfinite(lost) else rough
+
+
+def _is_python_float(x: Any) -> bool:
+    return isinstance(x, float) and not isinstance(x, np.floating)
 
 
 def product(items: Any, /, *, start: Any = 1) -> Any:

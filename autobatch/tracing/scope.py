@@ -1,20 +1,29 @@
 """The names of one function: locals, the variables of closures, globals and builtins."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType
 from typing import Any, cast
 
 from autobatch.instructions import Location, UnsupportedError, Var
+from autobatch.primops import Term
 from autobatch.tracing import heap
 from autobatch.tracing.captures import MISSING
 from autobatch.tracing.frame import Session
 from autobatch.tracing.loops import Loops
-from autobatch.tracing.sequences import refuse_iterator, truth
+from autobatch.tracing.sequences import is_eager, refuse_iterator, refuse_sprawl, truth
 from autobatch.tracing.source import Node, definition_of, parse
-from autobatch.tracing.values import Closure, Value
-from autobatch.type_inference import MAYBE_BOUND, UNBOUND, Conflict, Keys, Structure
+from autobatch.tracing.values import Closure, Value, name_of
+from autobatch.type_inference import (
+    MAYBE_BOUND,
+    MAYBE_NONE,
+    UNBOUND,
+    Conflict,
+    Keys,
+    Structure,
+    TypeMismatchError,
+)
 
 _COMPREHENSIONS = ("<listcomp>", "<genexpr>", "<dictcomp>", "<setcomp>")
 
@@ -38,6 +47,8 @@ class Scope(Loops):
         self.local_names = {*self.code.co_varnames, *self.code.co_cellvars}
         # The variables that hold a reference to the cell with their value, as closures need.
         self.celled: set[str] = set()
+        # The variables whose value is read at most once, so that it may be an iterator.
+        self.read_once: Container[str] = ()
 
     def enter(self, args: Mapping[str, Value]) -> None:
         """Bind parameters, the cells that they lead to, and a closure's free variables."""
@@ -89,8 +100,9 @@ class Scope(Loops):
                 f"{name} is shared by all members, so they cannot assign to it",
                 "Pass it as an argument, and return its new value.",
             )
-        if self.is_users:
+        if self.is_users and not (is_eager(value) and name in self.read_once):
             refuse_iterator(value)
+        refuse_sprawl(value)
         value = self.own(value)
         if name in self.celled:
             self.write(self.cell_of(self.variables[name].value), value)
@@ -98,6 +110,23 @@ class Scope(Loops):
             self.bind(name, value)
 
     def load(self, name: str) -> Value:
+        if (is_none := self.none_test(name)) is None:
+            return self._load(name)
+        value = cast(Structure[Value], self._load(name)).items[1]
+        message = (
+            f"{name} is None here, but {name_of(value)} on other paths. Test it with `is None` "
+            f"before this, or give it a placeholder such as math.nan."
+        )
+        is_none.fails(TypeMismatchError, message, limit=True)
+        return value
+
+    def none_test(self, name: str) -> Term | None:
+        """Whether a variable is None, if that depends on the path."""
+        value = self._load(name) if name in self.nullable else None
+        is_either = isinstance(value, Structure) and value.kind == MAYBE_NONE
+        return ~truth(self, cast(Structure[Value], value).items[0]) if is_either else None
+
+    def _load(self, name: str) -> Value:
         if name not in self.local_names:
             value = self._load_outer(name)
             return (

@@ -30,7 +30,7 @@ from autobatch.tracing.values import (
 )
 from autobatch.type_inference import UNBOUND, Keys, Static, Structure
 
-MOST_ITEMS = 4096
+MOST_ITEMS, _MOST_PARTS = 4096, 1 << 17
 # A write through a computed index is traced once for each object that it may reach.
 _MOST_CHOICES = 16
 
@@ -44,6 +44,10 @@ def special(frame: Frame, owner: Value, name: str, *args: Value) -> Value | None
     kind = class_of(frame.peek(owner))
     method = getattr(kind, name, None)
     return frame.call(method, owner, *args) if hasattr(method, "__code__") else None
+
+
+def is_eager(value: Value) -> bool:
+    return isinstance(kind := _kind(value), Iterator) and kind.is_eager
 
 
 def refuse_iterator(value: Value) -> None:
@@ -165,6 +169,18 @@ def _few(count: int) -> int:
     return count
 
 
+def refuse_sprawl(value: Value) -> None:
+    """Tuples of tuples can double at each step, while taking no more memory."""
+    waiting = [value]
+    for count, part in enumerate(waiting):
+        if isinstance(part, Structure):
+            waiting += part.items
+        if count > _MOST_PARTS:
+            raise UnsupportedError(
+                f"this holds more than {_MOST_PARTS} values in all", "Use a NumPy array."
+            )
+
+
 def _plain_kind(value: Value) -> type | None:
     return None if items_of(value) is None else list if issubclass(_kind(value), list) else tuple
 
@@ -232,6 +248,8 @@ def subscript(frame: Frame, container: Value, index: Value) -> Value:
 
 def _next_item(frame: Frame, iterator: Structure[Value], at: Value) -> Value:
     first = iterator.items[0]
+    if iterator.kind.is_eager:
+        return subscript(frame, first, at)
     if iterator.kind.name == "zip":
         return Structure(tuple, tuple(subscript(frame, x, at) for x in iterator.items))
     if iterator.kind.name == "enumerate":

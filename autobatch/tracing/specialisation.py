@@ -4,6 +4,7 @@ A signature has the types of the arguments, and of the cells that they lead to. 
 is the result, with the cells that the function changed or made.
 """
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -36,6 +37,7 @@ from autobatch.tracing.values import NONE, Value, assemble, disassemble, type_of
 from autobatch.type_inference import (
     Conflict,
     Inferred,
+    NumberType,
     Static,
     Structure,
     Type,
@@ -49,6 +51,9 @@ from autobatch.type_inference import (
 # A function is specialised on the values of constant arguments until it has this many versions.
 _VERSIONS_ON_CONSTANTS = 16
 _MOST_NESTED_VERSIONS = _MOST_ROUNDS = 64
+_MOST_STEPS = 20_000
+# Arrays that grow from call to call may do so for this many calls, and then up to this size.
+_FREE_NESTING, _MOST_ELEMENTS = 4, 1 << 20
 _CALLERS = "@caller"
 # The types of the result, under `RESULT`, and of the cells that come back with it.
 Outcome = dict[str, Inferred]
@@ -75,7 +80,7 @@ class Specialiser(Dispatcher):
     ) -> None:
         """`built` are functions of the IR, made by hand, which may call each other."""
         self.host, self._built, self.writes = host, built, writes
-        self.has_other_orders = self.has_arrays_of_no_axes = False
+        self.has_other_orders = self.has_arrays_of_no_axes = self.can_unroll = False
         self.captures = Captures(host)
         self.foreign: list[Function] = []
         self.loop_types: dict[Hashable, dict[str, Inferred]] = {}
@@ -85,6 +90,18 @@ class Specialiser(Dispatcher):
         self._counts: Counter[Hashable] = Counter()
         self._active: list[_Version] = []
         self._recursive: set[int] = set()
+        self._spent = 0
+
+    def spend(self) -> None:
+        self._spent += 1
+        if self._spent > _MOST_STEPS:
+            raise UnsupportedError(
+                f"this takes more than {_MOST_STEPS} unrolled turns and specialised calls to trace",
+                "Keep the data in NumPy arrays, and loop over those or over a range.",
+            )
+
+    def is_outermost(self) -> bool:
+        return len(self._active) == 1 and id(self._active[0].function) not in self._recursive
 
     def declare(self, function: Function) -> str:
         self._names.append(name := unused_name(function.name, self._names))
@@ -102,10 +119,14 @@ class Specialiser(Dispatcher):
         if nesting and not site:
             self._recursive.add(id(function))
         exact = {name: type_of(value) for name, value in values.items()}
-        if nesting > _MOST_NESTED_VERSIONS or (nesting and _size(*exact.values()) > MOST_ITEMS):
+        is_swelling = nesting > _FREE_NESTING and _elements(*exact.values()) > max(
+            _MOST_ELEMENTS, _elements(*self._active[-1].params.values())
+        )
+        is_sprawling = nesting and _size(*exact.values()) > MOST_ITEMS
+        if nesting > _MOST_NESTED_VERSIONS or is_sprawling or is_swelling:
             raise UnsupportedError(
                 f"each recursive call to {_name(function)} has arguments of a new structure",
-                "Keep tuples at a fixed length, and pass a position or a count.",
+                "Keep tuples and arrays at a fixed length, and pass a position or a count.",
             )
 
         def keeps_constants() -> bool:
@@ -176,6 +197,7 @@ class Specialiser(Dispatcher):
             self._active.pop()
 
     def _trace(self, version: _Version) -> Function:
+        self.spend()
         params = _variables(version.params)
         operands = iter(params)
         args = {name: assemble(known, operands) for name, known in version.params.items()}
@@ -306,6 +328,11 @@ def _variables(types: Mapping[str, Type]) -> list[Var]:
 
 def _size(*types: Type) -> int:
     return sum(1 + _size(*x.items) if isinstance(x, Structure) else 1 for x in types)
+
+
+def _elements(*types: Type) -> int:
+    own = sum(math.prod(x.tensor.sizes) for x in types if isinstance(x, NumberType))
+    return own + sum(_elements(*x.items) for x in types if isinstance(x, Structure))
 
 
 def _name(function: FunctionType | Function) -> str:

@@ -8,8 +8,9 @@ from functools import partial
 from typing import NoReturn
 
 import gast
+import numpy as np
 
-from autobatch.tracing import heap, objects, operators, sequences
+from autobatch.tracing import heap, objects, operators, sequences, syntax
 from autobatch.tracing.comprehensions import Comprehensions, cheap_turns
 from autobatch.tracing.expressions import OPERATORS
 from autobatch.tracing.frame import RESULT, PathEnded
@@ -30,6 +31,8 @@ class Statements(Comprehensions):
         """Trace the body, and give the path that runs off its end, if there is one."""
         self.returns, self._definition = [], definition
         self.escapes, self.occasion = [self.returns], (identity,)
+        self.nullable = syntax.nullable_names(definition)
+        self.read_once = syntax.names_read_once(definition)
         if isinstance(definition, gast.Lambda):
             self.returns += self.evaluate_on([self.pause()], lambda: self.evaluate(definition.body))
             return []
@@ -101,12 +104,24 @@ class Statements(Comprehensions):
                     message = _text(node.msg or node.test)
                     self.follow(no, lambda: self.fail(AssertionError, message))
                     self.join(yes)
+            case gast.With() if all(map(self._only_quietens, node.items)):
+                self._execute_all(node.body)
             case gast.Import() | gast.ImportFrom():
                 self._import(node)
             case gast.Pass() | gast.Global() | gast.Nonlocal():
                 pass
             case _:
                 raise refusal(node)
+
+    def _only_quietens(self, item: Node) -> bool:
+        """Whether it is an `np.errstate` that makes nothing raise. We issue no warnings anyway."""
+        call = item.context_expr
+        return (
+            isinstance(call, gast.Call)
+            and not (item.optional_vars or call.args)
+            and self.evaluate(call.func) == Static(np.errstate)
+            and {*self._keywords(call.keywords).values()} <= {Static("ignore"), Static("warn")}
+        )
 
     def _loop(self, node: Node) -> Loop:
         otherwise = partial(self._execute_all, node.orelse) if node.orelse else None
@@ -123,7 +138,7 @@ class Statements(Comprehensions):
             self.session.has_arrays_of_no_axes
             and isinstance(target, gast.Name)
             and target.id not in self.code.co_freevars
-            and _is_computed(self._definition, target.id)
+            and syntax.is_computed(self._definition, target.id)
         )
 
         def updated(old: Value) -> Value:
@@ -235,17 +250,3 @@ class Statements(Comprehensions):
 
 def _text(node: Node) -> str:
     return str(node.value) if isinstance(node, gast.Constant) else str(gast.unparse(node))
-
-
-def _is_computed(definition: Node, name: str) -> bool:
-    """Whether the variable is assigned nothing but constants and the results of operators."""
-    computed, bound = set(), set()
-    for node in gast.walk(definition):
-        match node:
-            case gast.AugAssign():
-                computed.add(node.target)
-            case gast.Assign(value=gast.BinOp() | gast.UnaryOp() | gast.Constant()):
-                computed.update(node.targets)
-            case gast.Name(ctx=gast.Store() | gast.Param()) if node.id == name:
-                bound.add(node)
-    return bound <= computed

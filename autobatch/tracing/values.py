@@ -26,6 +26,7 @@ from autobatch.instructions import (
 from autobatch.primops import Term, core, defined
 from autobatch.type_inference import (
     MAYBE_BOUND,
+    MAYBE_NONE,
     UNBOUND,
     Conflict,
     Instance,
@@ -69,9 +70,13 @@ class Closure:
 
 @dataclass(frozen=True, slots=True)
 class Iterator:
-    """The kind of what `enumerate`, `reversed` or `zip` gives. Its items are their arguments."""
+    """The kind of what `enumerate`, `reversed` or `zip` gives. Its items are their arguments.
+
+    One that `is_eager`, as that of `map` is, holds a tuple of all its results.
+    """
 
     name: str
+    is_eager: bool = False
 
 
 class SharedList(list[Any]):
@@ -235,14 +240,14 @@ def disassemble(builder: Builder, value: Value, wider: Type) -> list[Operand]:
             operands += [python_flag(value)] if python is None else []
             return operands + ([] if narrow is None else [narrowed_flag(value, tensor.dtype)])
         case Structure(kind, types):
-            if value is UNBOUND:
+            if value is UNBOUND or (kind == MAYBE_NONE and value == NONE):
                 return [FALSE, *(Undefined(var.type) for var in variables_for(types[1]))]
             if isinstance(value, Structure) and value.kind == kind:
                 items = value.items
             elif kind is complex:
                 items = (value, Static(0.0))
             else:
-                assert kind == MAYBE_BOUND
+                assert kind in (MAYBE_BOUND, MAYBE_NONE)
                 items = (Static(True), value)
             pairs = zip(items, types, strict=True)
             return [x for item, known in pairs for x in disassemble(builder, item, known)]

@@ -11,6 +11,7 @@ from autobatch.type_inference.merging import (
 )
 from autobatch.type_inference.types import (
     MAYBE_BOUND,
+    MAYBE_NONE,
     UNBOUND,
     Conflict,
     Instance,
@@ -27,6 +28,7 @@ from autobatch.type_inference.types import (
 
 __all__ = [
     "MAYBE_BOUND",
+    "MAYBE_NONE",
     "UNBOUND",
     "Conflict",
     "Inferred",

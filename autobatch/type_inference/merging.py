@@ -12,6 +12,7 @@ import numpy as np
 from autobatch.instructions import BOOL, INT, DType, Location, TensorType, UnsupportedError, limits
 from autobatch.type_inference.types import (
     MAYBE_BOUND,
+    MAYBE_NONE,
     UNBOUND,
     Conflict,
     NumberType,
@@ -55,9 +56,9 @@ def promote(first: NumberType, second: NumberType) -> DType:
     )
 
 
-def merge(first: Inferred, second: Inferred) -> Inferred:
-    """The narrowest type that covers both, or a `Conflict`."""
-    merged = _merge(first.type, second.type)
+def merge(first: Inferred, second: Inferred, nullable: bool = False) -> Inferred:
+    """The narrowest type that covers both, or a `Conflict`. If `nullable`, None merges with all."""
+    merged = _merge(first.type, second.type, nullable)
     if merged is None:
         merged = Conflict(*first, *second)
     return Inferred(merged, second.location if first.type is UNBOUND else first.location)
@@ -105,18 +106,19 @@ def refine(inferred: Inferred, declared: Any) -> Inferred:
     )
 
 
-def _merge(first: Type, second: Type) -> Type | None:
+def _merge(first: Type, second: Type, nullable: bool = False) -> Type | None:
     if first == second or isinstance(first, Conflict):
         return first
     if isinstance(second, Conflict):
         return second
-    values = _if_bound(first), _if_bound(second)
-    if values != (first, second):
-        present = [value for value in values if value is not None]
-        inner = _merge(present[0], present[-1])
-        if inner is None or isinstance(inner, Conflict):
-            return inner
-        return Structure(MAYBE_BOUND, (NumberType(BOOL), inner))
+    for kind, absent in ((MAYBE_BOUND, UNBOUND), (MAYBE_NONE, Static(None)))[: 1 + nullable]:
+        values = _if_present(first, kind, absent), _if_present(second, kind, absent)
+        if values != (first, second):
+            present = [value for value in values if value is not None]
+            inner = _merge(present[0], present[-1], nullable)
+            if inner is None or isinstance(inner, Conflict):
+                return inner
+            return Structure(kind, (NumberType(BOOL), inner))
     if any(isinstance(x, Structure) and x.kind is complex for x in values):
         first, second = (
             Structure(complex, (x, Static(0.0))) if number_type(x) else x for x in (first, second)
@@ -165,7 +167,7 @@ def narrow_dtype(number: NumberType, wider: DType) -> DType | None:
     return dtype
 
 
-def _if_bound(known: Type) -> Type | None:
-    if isinstance(known, Structure) and known.kind == MAYBE_BOUND:
+def _if_present(known: Type, kind: str, absent: Static) -> Type | None:
+    if isinstance(known, Structure) and known.kind == kind:
         return known.items[1]
-    return None if known is UNBOUND else known
+    return None if known == absent else known

@@ -132,6 +132,8 @@ Type = Static | NumberType | Structure["Type"] | Conflict
 UNBOUND = Static(object())
 # The kind of a structure of a bool and a value: a variable that only some paths assigned.
 MAYBE_BOUND = "maybe bound"
+# The same for a variable that is None on the other paths.
+MAYBE_NONE = "maybe None"
 
 
 def number_type(known: Type) -> NumberType | None:
@@ -163,7 +165,7 @@ def describe(known: Type) -> str:
         case Structure(type() as kind, items):
             return f"{kind.__name__}({', '.join(map(describe, items))})"
         case Structure(kind, items):
-            return describe(items[1]) if kind == MAYBE_BOUND else str(kind)
+            return describe(items[1]) if kind in (MAYBE_BOUND, MAYBE_NONE) else str(kind)
         case Static(None | str() as value):
             return repr(value)
         case Static(value):

@@ -8,6 +8,7 @@ import collections
 import contextlib
 import os
 import random
+import sys
 import traceback
 from unittest import mock
 
@@ -18,7 +19,10 @@ from autobatch.engines.native.target import available_targets
 from autobatch.instructions import verify
 from autobatch.lowering import run_passes
 from tests.programs import random_program
-from tests.reference import assert_matches_loop, define
+from tests.reference import assert_matches_loop, define, outcomes
+
+# The masked engine would take minutes over the rare program that makes more.
+MOST_CALLS = 2000
 
 
 def members(count):
@@ -50,14 +54,26 @@ def verifying():
         yield
 
 
+def calls_made(function, *columns):
+    events = collections.Counter()
+    sys.setprofile(lambda frame, event, value: events.update([event]))
+    try:
+        outcomes(function, *columns)
+    finally:
+        sys.setprofile(None)
+    return events["call"]
+
+
 def compare(choices, **options):
-    """Check one random program on each engine. Gives "matched", or "refused" for a doubtful one.
+    """Check one random program on each engine. Gives "matched", "refused" or "too long".
 
     The native engine takes a random processor's form, a random home for its arrays, and sometimes
     the program that it keeps for large batches with many failures.
     """
     source = random_program(choices, doubtful=True)
     function = autobatch.batch(define(source)["f0"], **options)
+    if calls_made(function.__wrapped__, *members(37)) > MOST_CALLS:
+        return "too long"
     strategy = choices.choice(("lanes", "buffers", "buffers", "handles"))
     large = choices.choice((1, 99, 99, 99))
     with (

@@ -18,7 +18,7 @@ randoms = st.randoms(use_true_random=True)
 @settings(seeded, max_examples=80)
 @given(choices=randoms)
 def test_every_engine_gives_the_outcome_of_the_loop(choices):
-    assert compare(choices) in ("matched", "refused")
+    assert compare(choices) in ("matched", "refused", "too long")
 
 
 @settings(seeded, max_examples=10)

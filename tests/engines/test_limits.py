@@ -1,6 +1,18 @@
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from benchmarks.workloads.awkward import runaway, triangle
+from benchmarks.workloads.scalar import collatz
+from tests.engines import runaways
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_recursion_works_ten_thousand_deep_and_no_deeper(batch):
@@ -28,3 +40,21 @@ def test_a_failure_is_raised_though_a_later_member_would_never_finish(batch):
 
     with pytest.raises(ZeroDivisionError, match="member 0 "):
         batch(wait)([3, *[-1] * 99])
+
+
+def test_runaway_recursion_raises_within_a_gibibyte(batch):
+    """The native engine tries every case. The others are too slow to go 100,000 deep in a test."""
+    engine = batch.keywords["engine"]
+    names = [x for x in runaways.CASES if engine == "native" or "huge" not in x or "frames" in x]
+    for some in (names[:-2], names[-2:-1], names[-1:]):
+        command = [sys.executable, "-m", runaways.__name__, engine, *some]
+        assert int(subprocess.check_output(command, cwd=ROOT)) < 1024
+
+
+def test_ctrl_c_stops_a_run_and_the_function_works_afterwards(batch):
+    function = batch(collatz)
+    assert function([6]) == 8
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        function(np.zeros(10_000, int))
+    assert function(np.full(10_000, 27)).tolist() == [111] * 10_000

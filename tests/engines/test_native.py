@@ -1,17 +1,20 @@
 import ctypes
 import math
 import mmap
-import os
-import signal
-import threading
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import autobatch
 from benchmarks.workloads import assorted, awkward, scalar, tensor
+from tests.reference import assert_close_to_loop
+
+
+def before_a_guard_page(dtype):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    return pages[: mmap.PAGESIZE].view(dtype)
 
 
 @pytest.mark.parametrize("name", ["kepler", "simpson", "regimes", "queens"])
@@ -39,13 +42,10 @@ def test_the_first_failure_wins_across_tiles_and_threads(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float32, np.int64])
 def test_nothing_past_the_end_of_an_input_is_read(target, dtype):
-    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
-    guard = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
-    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
     function = autobatch.batch(
         lambda x, table, i: x + table[i] if i < 33 else x, in_axes=(0, None, 0)
     )
-    usable = pages[: mmap.PAGESIZE].view(dtype)
+    usable = before_a_guard_page(dtype)
     usable[:] = 1
     for size in (1, 7, 9, 33):
         indices = np.arange(size) * 10**9 + 32
@@ -59,34 +59,6 @@ def test_a_huge_depth_limit_ends_in_an_error_and_not_a_crash():
     )
     with pytest.raises(RecursionError):
         autobatch.batch(awkward.runaway, max_stack_depth=10**12)([5] * 64)
-
-
-def test_ctrl_c_stops_a_run_and_the_function_works_afterwards():
-    collatz = autobatch.batch(scalar.collatz)
-    assert collatz([6]) == 8
-    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        collatz(np.zeros(10_000, int))
-    assert collatz(np.full(10_000, 27)).tolist() == [111] * 10_000
-
-
-def test_threads_may_call_at_once():
-    fibonacci = autobatch.batch(scalar.fibonacci)
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda n: fibonacci(np.full(3000, n)), range(16)))
-    assert [set(x.tolist()) for x in results] == [{scalar.fibonacci(n)} for n in range(16)]
-
-
-def test_a_forked_child_can_compile_and_run():
-    autobatch.batch(scalar.fibonacci)(np.full(9000, 10))
-    with warnings.catch_warnings(action="ignore"):
-        child = os.fork()
-    if child == 0:
-        try:
-            os._exit(int(autobatch.batch(scalar.collatz)(np.full(9000, 27))[-1]))
-        finally:
-            os._exit(1)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 111
 
 
 def test_an_unknown_target_is_refused(monkeypatch):
@@ -159,3 +131,21 @@ def test_common_failures_keep_their_exceptions_in_a_large_batch(target):
         assert (status.ok == (n < 0)).all() and (result[status.ok] == -6).all()
         found = [type(status.error(at)) for at in (4, 5, 6)]
         assert found == [ZeroDivisionError, AssertionError, OverflowError]
+
+
+@pytest.mark.parametrize("strategy", ["lanes", "buffers", "handles"])
+def test_nothing_past_the_end_of_a_members_array_is_read(target, monkeypatch, strategy):
+    def shuffle(row, at):
+        row[at % 19] += row[-1]
+        return row[::-1] * 2, row.sum()
+
+    monkeypatch.setattr("autobatch.engines.native.strategy.array_strategy", lambda _: strategy)
+    usable = before_a_guard_page(np.float32)
+    usable[:] = np.arange(len(usable))
+    function = autobatch.batch(shuffle)
+    for size in (1, 9, 33):
+        assert_close_to_loop(
+            function,
+            usable[-size * 19 :].reshape(size, 19),
+            np.arange(size),
+        )

@@ -18,6 +18,16 @@ EXPRESSIONS = {
     "pairs": [f"np.{name}({x})" for name in PAIRS.split() for x in ("x, k", "h, 2", "k, n + 1")],
     "reductions": [f"np.{name}({x})" for name in REDUCTIONS.split() for x in ("x", "x, 0", "k", "x > 0, -1")],
     "operators": "x+h|h*2.5|k*n|k/2|k**2|k**(k&3)|x//h|k%3|k//(k&1)|-k|~(k>0)|(k>0)+(h>0)|x@h|h+[1,2,3,4]".split("|"),
+    "statistics": [
+        *("np.nansum(np.log(x), 0)", "np.nanmean(np.log(h))", "np.nansum(k)", "np.nan_to_num(np.log(x) / (k & 1))"),
+        *("np.ptp(x, 1)", "np.average(k, weights=h * h)", "np.average(h)", "np.inner(x, x)", "np.vdot(x, x)"),
+        *(f"np.convolve({a}, mode={mode!r})" for a in ("h, x[:, 0]", "k[:2], k") for mode in ("full", "same", "valid")),
+        *("np.trapezoid(x, h)", "np.trapezoid(k, dx=2)", "np.isin(k, [1, n])", "np.sinc(h)", "np.sinc(k)"),
+        *("np.pad(k, 2)", "np.pad(x, (1, 0), 'edge')", "np.pad(h, 3, mode='reflect')", "np.rot90(x)"),
+        *("np.linalg.norm(x, 1)", "np.linalg.norm(x, -np.inf)", "np.linalg.slogdet(x[:, 1:])"),
+        *("np.linalg.matrix_power(x[:, 1:], n - 1)", "np.linalg.matrix_power(k.reshape(2, 2), 3)"),
+    ],
+    "windows": "h[n : n + 2]|x[n, n + 1 : n + 2]|x[:, n - 4 : n - 3]|k[2 * (m := n % 2) : 2 * (m + 1)]".split("|"),
     "creation": [
         *("np.zeros((2, 3), int) + n", "np.full(3, x[0, 0])", "np.array([[n, 1], [2, h[0]]])", "np.eye(2) * n"),
         *("np.ones_like(k) * n", "np.linspace(n, 5, 4)", "np.arange(2, 9, 3)[n]", "x.astype(np.int16)"),

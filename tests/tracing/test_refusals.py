@@ -8,7 +8,10 @@ import autobatch
 from autobatch import UnsupportedError
 from tests.reference import define
 
-PREAMBLE = "import functools, random, time, numpy as np; A = np.ones(3); total = 0\ndef f(x):\n"
+PREAMBLE = (
+    "import datetime, functools, os, random, time, numpy as np; "
+    "A, RNG, total = np.ones(3), np.random.default_rng(), 0\ndef f(x):\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +25,13 @@ PREAMBLE = "import functools, random, time, numpy as np; A = np.ones(3); total =
         ("x += random.random()", "autobatch.random.Generator"),
         ("x += np.random.rand()", "autobatch.random.Generator"),
         ("x += time.time()", "Read the clock"),
+        ("x += datetime.datetime.now().second", "Read the clock"),
+        ("x += os.urandom(1)[0]", "autobatch.random.Generator"),
+        ("x += RNG.normal()", "autobatch.random.Generator"),
+        ("x += np.ones(10**9)[x]", "work on it in parts"),
+        ("x += np.outer(np.arange(10**6), np.full(10**6, x))[0, 0]", "in parts"),
+        ("m = map(abs, (x, 1)); x = sum(m) + sum(m)", "make it a list"),
+        ("with np.errstate(all='raise'): pass", "around the batched call"),
         ("A[0] = x", "return them"),
         ("x = str(x)", "per_example"),
         ("x = A[:x]", "per_example"),

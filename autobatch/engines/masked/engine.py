@@ -9,14 +9,19 @@ from autobatch.backends import Backend, Tensor
 from autobatch.backends.interface import Flat
 from autobatch.engines.interface import MOST_HOST_DEPTH, Outcome, Report, outcome_of
 from autobatch.engines.masked.machine import Machine, StacksFull
-from autobatch.instructions import Program, TensorType
+from autobatch.instructions import Program, TensorType, Var
+from autobatch.instructions.traversal import size_of, writes
 from autobatch.lowering import add_batch_dimension, allocate_stacks, common_passes, run_passes
 from autobatch.lowering.depth import TOO_DEEP
 from autobatch.lowering.sweeps import failure_codes, sweeps
 
 _CHUNK = 1 << 14
 _FIRST_LEVELS = 32
-_MOST_STACK_BYTES = 128 << 20
+_MOST_STACK_BYTES = _MOST_PASS_BYTES = 128 << 20
+
+
+def _bytes(x: Var) -> int:
+    return size_of(x) * x.type.dtype.itemsize
 
 
 class MaskedEngine:
@@ -29,6 +34,11 @@ class MaskedEngine:
         self._too_deep = [at + 1 for at, x in enumerate(self.failures) if x.message == TOO_DEEP]
         self._level_bytes = sum(
             x.dtype.itemsize * math.prod(x.sizes) for x, _ in self.lowered.stacks
+        )
+        # What one pass computes for each member.
+        self._row_bytes = 1 + max(
+            sum(_bytes(x) for node in sweep.body for x in writes(node) if x.type.is_batched)
+            for sweep in self._sweeps
         )
         self._staged: dict[tuple[int, bool, str], Flat | None] = {}
 
@@ -51,13 +61,19 @@ class MaskedEngine:
         depth = min(
             max_stack_depth, MOST_HOST_DEPTH, _MOST_STACK_BYTES // max(1, self._level_bytes) - 1
         )
-        parts, start, chunk = [], 0, _CHUNK
+        parts, start, chunk = [], 0, min(_CHUNK, _MOST_PASS_BYTES // self._row_bytes + 1)
+
+        def tell(finished: int) -> None:
+            if report:
+                report(start + finished)
+
         while start < size:
+            tell(0)
             count = min(chunk, size - start)
             args = [x[start : start + count] for x in batched] if count < size else batched
             try:
                 with np.errstate(all="ignore"):
-                    parts.append(self._run_chunk(count, args, shared, depth, keep_going))
+                    parts.append(self._run_chunk(count, args, shared, depth, keep_going, tell))
             except StacksFull:
                 chunk = max(1, count // 16)
                 continue
@@ -89,6 +105,7 @@ class MaskedEngine:
         shared: Sequence[Tensor],
         depth: int,
         keep_going: bool,
+        report: Report,
     ) -> list[Tensor]:
         backend = self._backend
         most_levels = _MOST_STACK_BYTES // max(1, self._level_bytes * size) + 1
@@ -109,7 +126,7 @@ class MaskedEngine:
             [*shared, backend.convert(np.int64(depth))],
             keep_going,
         )
-        return machine.run(args, min(_FIRST_LEVELS, most_levels), most_levels)
+        return machine.run(args, min(_FIRST_LEVELS, most_levels), most_levels, report)
 
     def _stage(self, depth: int, keep_going: bool) -> Flat | None:
         key = (depth, keep_going, mode := self._backend.mode())

@@ -10,6 +10,7 @@ import numpy as np
 
 from autobatch.backends import Backend, State, Tensor
 from autobatch.engines.evaluation import Evaluator
+from autobatch.engines.interface import Report
 from autobatch.instructions import INT, Apply, Call, Const, Instruction, Operand, Var
 from autobatch.instructions.traversal import reads
 from autobatch.lowering import StackProgram
@@ -54,10 +55,12 @@ class Machine:
         )
         self._compute(program.prologue, self._values.fixed, None)
 
-    def run(self, args: Sequence[Tensor], levels: int, most_levels: int) -> list[Tensor]:
+    def run(
+        self, args: Sequence[Tensor], levels: int, most_levels: int, report: Report | None = None
+    ) -> list[Tensor]:
         """The results, and then the failure codes. Run eagerly, stacks grow up to `most_levels`."""
         program, values, places = self._program, self._values, self._places
-        self._levels, self._most_levels = levels, most_levels
+        self._levels, self._most_levels, self._report = levels, most_levels, report
         stored = list({x: None for sweep in self._sweeps for x in sweep.stores})
         for x in (program.counter, program.level, *program.links, *stored):
             initial = values.number(program.start if x is program.counter else 0, x.type.dtype)
@@ -135,6 +138,9 @@ class Machine:
                 due = do(core.equal, do(core.bitwise_and, rounds, _PATIENCE - 1), _PATIENCE - 1)
                 first = do(core.equal, earliest, sweep.steps.start, dtype=_COUNTER)
                 self._sweep(sweep, do(core.select, do(core.bitwise_or, due, first), 1, 0))
+        if self._report:
+            unfinished = self._backend.to_numpy(self._in(range(self._finished)))
+            self._report(self._size - int(unfinished.sum()))
         if not self._keep_going:
             failed = do(core.less, self._finished, self._counter, dtype=_COUNTER)
             unneeded = do(core.less, self._first(failed), self._members)

@@ -40,14 +40,13 @@ from autobatch.instructions import (
 from autobatch.instructions.flow import call_cycles
 from autobatch.instructions.traversal import calls, defined_in, tail_call
 from autobatch.lowering.buffers import buffer_bytes
+from autobatch.lowering.depth import TOO_LARGE
 from autobatch.lowering.handles import RowKernel
 from autobatch.lowering.predication import Masked
 
 _MOST_INLINED = 500
 _NO_STACK = Failure(RecursionError, "the recursion needs more stack than is allowed", NOWHERE, True)
-_NO_FRAMES = Failure(
-    RecursionError, "the arrays of the recursion need more memory than is allowed", NOWHERE, True
-)
+_NO_FRAMES = Failure(RecursionError, TOO_LARGE, NOWHERE, True)
 _NO_MEMORY = Failure(
     MemoryError, "one member's arrays need more memory than the native engine has", NOWHERE, True
 )

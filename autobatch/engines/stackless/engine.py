@@ -63,6 +63,8 @@ class StacklessEngine:
                 while True:
                     next(steps)
                     count += 1
+                    if report:
+                        report(execution.finished)
                     if (
                         count >= _FIRST_SCOUT
                         and count.bit_count() == 1

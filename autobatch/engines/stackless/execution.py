@@ -24,12 +24,13 @@ from autobatch.instructions import (
     Undefined,
     Var,
 )
-from autobatch.lowering.depth import TOO_DEEP
+from autobatch.lowering.depth import TOO_DEEP, TOO_LARGE
 from autobatch.primops import core
 
 # Calls in progress hold about this much. Past it, a wide call runs in narrower parts.
 MEMORY_BYTES = 128 << 20
-_FEWEST_ROWS = 16
+# A recursion fails if it comes to hold this much all the same.
+_MOST_BYTES = 5 * MEMORY_BYTES
 # Yields the generator of each call that it makes, or `None` after a block. Returns its results.
 Running = Generator[Any, Any, list[Rows]]
 
@@ -56,15 +57,20 @@ class Execution:
         self._max_depth, self._keep_going, self._fusing = max_stack_depth, keep_going, fusing
         self.failures: list[Failure | None] = [None] * size
         self._stopped, self._any_stopped = np.zeros(size, bool), False
-        self._held = 0
+        self._is_over, self._held = False, 0
+        # How many members have returned from the entry.
+        self.finished = 0
         self._spread: dict[Operand, Tensor] = {}
         # The members in the block that ran last.
         self.running: Array = np.arange(size)
 
     def steps(self, plan: Plan, args: Sequence[Rows]) -> Generator[None, None, list[Rows]]:
         """Run the entry, with a pause after each block."""
-        calls, results = [self._call(plan, self.running, args, 0)], None
+        calls, results = [self._call(plan, self.running, args, 0, is_entry=True)], None
         while calls:
+            if self._is_over:
+                nobody = Group(np.arange(len(self.failures)), {})
+                return [self._rows(Undefined(x.member), nobody) for x in plan.function.result_types]
             try:
                 callee, results = calls[-1].send(results), None
             except StopIteration as returned:
@@ -81,14 +87,16 @@ class Execution:
         for member in members[~self._stopped[members]].tolist():
             self.failures[member] = failure
         self._stopped[members if self._keep_going else slice(members.min(), None)] = True
-        self._any_stopped = True
+        self._any_stopped, self._is_over = True, bool(self._stopped.all())
 
     def _alive(self, group: Group, members: Array) -> Group:
         if self._any_stopped and (stopped := self._stopped[members[group.rows]]).any():
             return group.chosen(np.flatnonzero(~stopped))
         return group
 
-    def _call(self, plan: Plan, members: Array, args: Sequence[Rows], depth: int) -> Running:
+    def _call(
+        self, plan: Plan, members: Array, args: Sequence[Rows], depth: int, is_entry: bool = False
+    ) -> Running:
         waiting = {
             0: [Group(np.arange(len(members)), dict(zip(plan.function.params, args, strict=True)))]
         }
@@ -112,6 +120,7 @@ class Execution:
             ways: list[tuple[Jump, Group]] = []
             match end:
                 case Return(values):
+                    self.finished += len(group.rows) * is_entry
                     returned.append(
                         Group(
                             group.rows,
@@ -183,12 +192,11 @@ class Execution:
             for call in calls:
                 self._call_foreign(callee, call, group)
             return
-        if (
-            calls[0].callee in self._cycles[caller.function.name]
-            and (depth := depth + 1) > self._max_depth
-        ):
-            self.fail(members, Failure(RecursionError, TOO_DEEP, calls[0].location, limit=True))
-            return
+        if calls[0].callee in self._cycles[caller.function.name]:
+            if (depth := depth + 1) > self._max_depth or self._held > _MOST_BYTES:
+                message = TOO_DEEP if depth > self._max_depth else TOO_LARGE
+                self.fail(members, Failure(RecursionError, message, calls[0].location, limit=True))
+                return
         args = [
             joined(self._backend, [self._rows(x, group) for x in column])
             for column in zip(*(call.args for call in calls), strict=True)
@@ -196,7 +204,7 @@ class Execution:
         members = np.tile(members, len(calls))
         # Narrow enough to reach the depth limit in twice the memory allowed, if need be.
         room = max((MEMORY_BYTES - self._held) // 4, MEMORY_BYTES // self._max_depth)
-        width = max(_FEWEST_ROWS, room // callee.row_bytes)
+        width = max(1, room // callee.row_bytes)
         parts = []
         for start in range(0, len(members), width):
             rows = np.arange(start, min(start + width, len(members)))

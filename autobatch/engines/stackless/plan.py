@@ -1,14 +1,15 @@
 """A function's blocks in the order that they run, each with its calls gathered into waves."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from autobatch.instructions import TRUE, Block, Call, Function, Instruction, Label, Var
 from autobatch.instructions.flow import Flow
-from autobatch.instructions.traversal import defined_in
+from autobatch.instructions.traversal import defined_in, size_of
 from autobatch.lowering.predication import Masked
 from autobatch.lowering.scheduling import waves
+
+_SMALL_BYTES = 2048
 
 
 class Step(NamedTuple):
@@ -40,7 +41,13 @@ def plan(function: Function) -> Plan:
     blocks = [flow.blocks[label] for label in flow.loops_first()]
     variables = [x for x in defined_in(blocks) if x.type.is_batched]
     live = [[x for x in variables if x in flow.live_in[block.label]] for block in blocks]
-    row_bytes = 24 + sum(8 * min(math.prod(x.type.sizes), 256) for x in variables) // 2
+    # A parameter's large array stays where it was made.
+    passed = {x for block in blocks for x in block.params}
+    sizes = {x: 8 * size_of(x) for x in variables}
+    row_bytes = 24 + sum(
+        n if n > _SMALL_BYTES and x not in passed else min(n, _SMALL_BYTES) // 2
+        for x, n in sizes.items()
+    )
     number = {block.label: at for at, block in enumerate(blocks)}
     ordered, fused = [*map(_in_order, blocks)], [*map(_in_waves, blocks)]
     return Plan(function, blocks, number, ordered, fused, live, row_bytes)
