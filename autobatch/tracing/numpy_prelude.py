@@ -161,10 +161,11 @@ def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
         return mean(a, axis)
     if np.shape(weights) != np.shape(a):
         raise NotImplementedError("give the weights the shape of the array")
-    total = np.sum(weights, axis)
+    weighted = np.multiply(np.multiply(a, 1.0), weights)
+    total = np.sum(np.asarray(weights, weighted.dtype), axis)
     if np.any(total == 0):
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    return np.sum(np.multiply(np.multiply(a, 1.0), weights), axis) / total
+    return np.sum(weighted, axis) / total
 
 
 def inner(a: Any, b: Any, /) -> Any:

@@ -29,6 +29,12 @@ def test_ordinary_input_gives_the_clean_result(batch, x):
     assert batch(affine)(x, shift=1).tolist() == (2 * CLEAN + 1).tolist()
 
 
+def test_a_memory_mapped_array_gives_the_clean_result(batch, tmp_path):
+    np.save(path := tmp_path / "rows.npy", rows := CLEAN.reshape(5, 2).astype(">f8", order="F"))
+    found = batch(affine)(np.load(path, mmap_mode="r"))
+    assert type(found) is np.ndarray and (found == 2 * rows).all()
+
+
 def test_an_empty_batch_gives_empty_results_of_the_right_type(batch):
     whole, half = batch(lambda n: (n, n / 2))(np.empty(0, int))
     assert (whole.shape, whole.dtype, half.dtype) == ((0,), np.int64, np.float64)
