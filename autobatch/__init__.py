@@ -21,7 +21,11 @@ from autobatch.instructions import TensorType, UnsupportedError
 from autobatch.type_inference import TypeMismatchError
 
 if TYPE_CHECKING:
+    from autobatch import mcmc as mcmc
+    from autobatch import random as random
+    from autobatch.backends.jax_backend import JaxBackend as JaxBackend
     from autobatch.backends.tensorflow_backend import TensorFlowBackend as TensorFlowBackend
+    from autobatch.backends.torch_backend import TorchBackend as TorchBackend
 
 __all__ = [
     "Batched",

@@ -33,9 +33,9 @@ def pictures(notebook):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_is_saved_with_its_pictures(path):
-    for extra in ("matplotlib", "pygraphviz", "tensorflow"):
-        if not importlib.util.find_spec(extra):
-            pytest.skip(f"the notebooks need {extra}")
+    for package in ("arviz", "matplotlib", "pygraphviz", "tensorflow"):
+        if not importlib.util.find_spec(package):
+            pytest.importorskip(package)
     saved = nbformat.read(path, as_version=4)
     assert path.stat().st_size < 500_000 and any(pictures(saved))
     assert pictures(executed(nbformat.read(path, as_version=4))) == pictures(saved)

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from autobatch.backends import NUMPY, Backend, Tensor
+from autobatch.backends import NUMPY, Backend, Tensor, as_numpy
 from autobatch.frontend.arguments import Arguments
 from autobatch.frontend.calling import BatchedCall
 from autobatch.frontend.compilation import Compiled
 from autobatch.frontend.options import Options
-from autobatch.frontend.results import as_numpy
 from autobatch.inspection import (
     Explanation,
     Lockstep,

@@ -3,21 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from autobatch.backends import backend_of_tensor
+from autobatch.backends import as_numpy
 from autobatch.instructions import Array, TensorType
 from autobatch.type_inference import Instance, Keys, NumberType, Static, Structure, Type
 
 
 class FormError(TypeError):
     """A value does not have the structure of its type."""
-
-
-def as_numpy(value: Any) -> Array:
-    """The values in an array of any library."""
-    backend = backend_of_tensor(value)
-    return backend.to_numpy(backend.convert(value)) if backend else np.asarray(value)
 
 
 def with_whole_complex(known: Type) -> Type:

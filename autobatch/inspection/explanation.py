@@ -68,7 +68,11 @@ class Explanation:
         return as_text([*self._report(), f"For the IR, call .ir(stage) with one of {self.stages}."])
 
     def _repr_html_(self) -> str:
-        return as_html(self._report(), f'<div style="overflow: auto">{self.graph().svg}</div>')
+        try:
+            drawing = self.graph().svg
+        except ModuleNotFoundError:
+            drawing = "To see the control-flow graph, install pygraphviz."
+        return as_html(self._report(), f'<div style="overflow: auto">{drawing}</div>')
 
     def _report(self) -> Report:
         inputs = [[name, *passed] for name, passed in self.inputs.items()]

@@ -7,7 +7,7 @@ import autobatch
 from autobatch import UnsupportedError
 from autobatch.engines import NativeEngine
 from benchmarks.workloads import awkward, everyday, scalar, tensor
-from tests.reference import assert_close_to_loop, assert_matches_loop, outcomes
+from tests.reference import assert_close_to_loop, assert_matches_loop, leaves, outcomes
 
 tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("keras")
 TensorFlowBackend = autobatch.TensorFlowBackend
@@ -31,6 +31,20 @@ def test_a_program_matches_the_loop_in_every_mode(run, name):
 def test_a_call_that_we_run_has_the_outcome_of_the_loop(batch_on_tensorflow, name):
     function, *columns = awkward.CASES[name]
     assert_matches_loop(batch_on_tensorflow(function), *columns)
+
+
+@pytest.mark.parametrize("jit_compile", [False, True], ids=["graph", "xla"])
+@pytest.mark.parametrize("name", sorted(awkward.CASES.keys() - {"deep"}))
+def test_a_callers_graph_has_the_status_of_the_loop(name, jit_compile):
+    function, *columns = awkward.CASES[name]
+    graph = tf.function(autobatch.batch(function, errors="status"), jit_compile=jit_compile)
+    result, status = graph(*(tf.constant(np.asarray(x)) for x in columns))
+    for at, expected in enumerate(outcomes(function, *columns)):
+        if isinstance(expected, Exception):
+            assert type(status.error(at)) is type(expected)
+        else:
+            assert status.ok[at]
+            np.testing.assert_equal([x.numpy()[at] for x in leaves(result)], leaves(expected))
 
 
 def test_tensors_and_variables_go_in_and_tensors_come_out():
