@@ -10,10 +10,11 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
+from autobatch.backends import as_numpy
 from autobatch.frontend.blockwise.blocks import Blocks, as_dask
 from autobatch.frontend.blockwise.tasks import Job
 from autobatch.frontend.failures import Status
-from autobatch.frontend.results import as_numpy, numbers_in, with_whole_complex
+from autobatch.frontend.results import numbers_in, with_whole_complex
 from autobatch.frontend.structures import from_structure
 from autobatch.instructions import Array
 from autobatch.tracing import Traced
