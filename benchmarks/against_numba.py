@@ -21,7 +21,7 @@ def jitted(module):
 
 
 def parallel_loop(function, args, plain):
-    """The Python function `plain` tells the types of the results."""
+    """The Python function `plain` tells the types of the results. Raises if Numba refuses."""
     rows = [np.asarray(x) for x in parts(plain(*(x[0] for x in args)))]
     inputs, outputs = ([f"{x}{at}" for at in range(len(y))] for x, y in (("a", args), ("r", rows)))
     scope = {"function": function, "prange": numba.prange}
@@ -39,6 +39,7 @@ def parallel_loop(function, args, plain):
         loop(*args, *results)
         return results if len(results) > 1 else results[0]
 
+    run()
     return run
 
 

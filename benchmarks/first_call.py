@@ -23,7 +23,7 @@ def first_call(who, name, members):
         from against_numba import jitted, parallel_loop
 
         began = time.perf_counter()
-        parallel_loop(jitted(MODULES[name])[name], args, plain=function)()
+        parallel_loop(jitted(MODULES[name])[name], args, plain=function)
     return time.perf_counter() - began
 
 
@@ -33,7 +33,7 @@ def in_new_process(who, name, members):
 
 
 if __name__ == "__main__":
-    options = command_line(__doc__, members=1000)
+    options = command_line(__doc__, members=10_000)
     table = Table("Numba", options.repeats)
     for name in options.names or MODULES:
         table.record(

@@ -57,6 +57,12 @@ class Outcome(NamedTuple):
     codes: Tensor | None = None
     first: tuple[int, int] | None = None
 
+    def failures_met(self) -> list[Failure]:
+        """For an outcome in NumPy."""
+        if self.codes is None or not self.codes.any():
+            return [self.failures[self.first[1] - 1]] if self.first else []
+        return [self.failures[at] for at in np.flatnonzero(np.bincount(self.codes)[1:]).tolist()]
+
 
 def outcome_of(
     results: list[Tensor], failures: Sequence[Failure], codes: Array, keep_going: bool

@@ -17,7 +17,7 @@ _STAGES: dict[str, Callable[[Program, Backend], Program | StackProgram]] = {
     "optimised": lambda program, backend: MaskedEngine(program, backend).compiled,
     "batched": lambda *given: add_batch_dimension(MaskedEngine(*given).compiled),
     "stacks": lambda program, backend: MaskedEngine(program, backend).lowered,
-    "native": lambda program, _: Forms(program).program,
+    "native": lambda program, _: Forms(program, narrow=False).program,
 }
 
 

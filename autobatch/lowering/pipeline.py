@@ -28,8 +28,7 @@ def common_passes(provided: Container[PrimOp], speculate: bool = True) -> list[P
     return [
         *FIRST_PASSES,
         apply_ranges,
-        # Unused values go first, or the checks in their definitions would keep them.
-        simplify,
+        # No value may be dropped in between: the ranges count on the checks in its definition.
         partial(simplify, expanded=expanded),
         *([select_cheap_branches, simplify] if speculate else []),
     ]

@@ -33,7 +33,9 @@ def _outside(x: Term, low: int, high: int) -> Term:
         return x > min(high, most)
     if high >= most:
         return x < low
-    return (x - low).cast(f"u{x.dtype.itemsize}") > high - low
+    # The subtraction wraps, and takes `low` to the dtype's least value.
+    shift = (low - 2 * least) % (most - least + 1) + least
+    return x - shift > high - low + least
 
 
 @_defined(alike("iu", 2, BOOL.dtype), cost=3)
@@ -62,12 +64,16 @@ def multiply_overflows(a: Term, b: Term) -> Term:
         first, last = (low, high) if factor > 0 else (high, low)
         return _outside(a, -(-first // factor), last // factor)
     # A wrapped product is off by a multiple of 2**bits, far more than rounding explains.
-    error = a.cast(np.float64) * b.cast(np.float64) - (a * b).cast(np.float64)
+    rough = np.float64 if a.dtype.itemsize == 8 else np.float32
+    error = a.cast(rough) * b.cast(rough) - (a * b).cast(rough)
     return abs(error) > (high - low) / 2
 
 
 @_defined(alike("iu", 2, BOOL.dtype), cost=3)
 def left_shift_overflows(a: Term, b: Term) -> Term:
+    if b.constant is not None and b.constant >= 0:
+        low, high = limits(a.dtype)
+        return _outside(a, -(-low >> b.constant), high >> b.constant)
     return ((a << b) >> b).differs(a)
 
 

@@ -123,8 +123,8 @@ def chosen(condition: DType, first: DType, second: DType) -> DType:
 
 
 def element(array: DType, index: DType, axes: int) -> DType:
-    if index != INT.dtype:
-        raise TypeError("expected an int64 index")
+    if index not in (INT.dtype, np.int32):
+        raise TypeError("expected an int64 or int32 index")
     return array
 
 

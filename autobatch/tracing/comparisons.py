@@ -57,5 +57,12 @@ def _compare_integers(pair: Pair, function: Operator, relation: Callable[..., Te
         return (b < 0).select(function(1, 0), settled)
     constants = [int(x.value) if isinstance(x, Static) else 0 for x in sides]
     if not all(limits(dtype)[0] <= x <= limits(dtype)[1] for x in constants):
-        return frame.term(Const.of(function(*constants)))
+        if dtype.kind != "i":
+            return frame.term(Const.of(function(*constants)))
+        # The answer is known only for a value that has not overflowed, so the value is still read.
+        x, most = (
+            natural(frame, next(x for x in sides if not isinstance(x, Static))),
+            limits(dtype)[1],
+        )
+        return x.cast(dtype) <= most if function(*constants) else x.cast(dtype) > most
     return relation(*pair.terms(dtype))

@@ -84,7 +84,8 @@ def round_integer(n: int, digits: int) -> int:
     if digits >= 0:
         return n
     if digits < -19:
-        return 0
+        # Zero for any int64. The test keeps the overflow checks behind `n`.
+        return n if n > 2**63 - 1 else 0
     unit: int = 10 ** max(-digits, 0)
     quotient, rest = divmod(n, unit)
     if 2 * rest > unit or (2 * rest == unit and quotient & 1):

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import autobatch
-from autobatch.engines.native.target import available_targets
+from autobatch.engines.native.target import available_targets, current_target
 from autobatch.instructions import verify
 from autobatch.lowering import run_passes
 from tests.programs import random_program
@@ -54,6 +54,17 @@ def verifying():
         yield
 
 
+def trying_narrow_lanes(always=True):
+    """The native engine starts on 32-bit integers whatever the program and the batch, or never."""
+    return mock.patch.multiple(
+        "autobatch.engines.native.widths",
+        suits_narrow_lanes=lambda x: (
+            always and not x.foreign and current_target().form != "portable"
+        ),
+        _promises=lambda *_: True,
+    )
+
+
 def calls_made(function, *columns):
     events = collections.Counter()
     sys.setprofile(lambda frame, event, value: events.update([event]))
@@ -67,8 +78,8 @@ def calls_made(function, *columns):
 def compare(choices, **options):
     """Check one random program on each engine. Gives "matched", "refused" or "too long".
 
-    The native engine takes a random processor's form, a random home for its arrays, and sometimes
-    the program that it keeps for large batches with many failures.
+    The native engine takes a random processor's form, width of lane and home for its arrays, and
+    sometimes the program that it keeps for large batches with many failures.
     """
     source = random_program(choices, doubtful=True)
     function = autobatch.batch(define(source)["f0"], **options)
@@ -78,6 +89,7 @@ def compare(choices, **options):
     large = choices.choice((1, 99, 99, 99))
     with (
         verifying(),
+        trying_narrow_lanes(choices.random() < 0.5),
         mock.patch.multiple("autobatch.engines.native.engine", _LARGE=large, _HUGE=1, _SAMPLE=20),
         mock.patch.dict(os.environ, AUTOBATCH_TARGET=choices.choice([*available_targets()])),
         mock.patch("autobatch.engines.native.strategy.array_strategy", lambda _: strategy),

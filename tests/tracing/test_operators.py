@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+import autobatch
 from tests.reference import assert_matches_loop, define, outcomes
 
 BIG = 2**63
@@ -85,6 +86,21 @@ def test_division_is_exact_for_operands_of_every_size(batch_everywhere):
     assert_matches_loop(batch_everywhere(divide), a, b | 1, x, y)
 
 
+@pytest.mark.parametrize("bits", [20, 31, 49, 51, 63])
+def test_division_is_exact_beside_multiples_of_the_divisor(target, bits):
+    @autobatch.batch
+    def divide(a, b):
+        constants = a // 32769, a % 32769, a // 8193, a % 32767, a // (2**62 + 1), a % (BIG - 1)
+        return a // b, a % b, *constants
+
+    rng = np.random.default_rng(bits)
+    for divisor in (3, 8193, 32767, 32769, 2**19 - 1, 2 ** (bits - 3) + 1, 2**bits - 2):
+        b = divisor * rng.choice([-1, 1], 600)
+        a = rng.integers(2 - 2**bits + divisor // 2, 2**bits - 1 - divisor // 2, 600) // divisor
+        a = np.maximum(a, -((2**bits - 2) // divisor)) * divisor + rng.integers(-1, 2, 600)
+        assert_matches_loop(divide, a, b)
+
+
 def test_rounding_a_library_function_gives_pythons_integer(batch_everywhere):
     def digits(n):
         return int(math.log(n, 10)), math.floor(math.log2(n)), int(n ** (1 / 3)), math.log10(n) >= 3
@@ -157,6 +173,24 @@ def test_a_power_that_would_change_type_is_a_clear_error(batch):
         batch(lambda a, b: a**b)([2, 2], [1, -1])
     with pytest.raises(ValueError, match="complex"):
         batch(lambda a: a**0.5)([4.0, -4.0])
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "a * a > 2**63 - 1",
+        "a * a < 10**30",
+        "round(a * a, -30)",
+        "a + a == 2**63",
+        "-a * a < -(2**63)",
+        "a * a // 2**62 > 1",
+    ],
+)
+def test_a_comparison_that_only_an_overflow_would_change_does_not_hide_it(batch, test):
+    function = batch(define(f"def f(a): return {test}")["f"])
+    assert_matches_loop(function, [3, -5])
+    with pytest.raises(OverflowError, match="member 1 "):
+        function([3, 2**62])
 
 
 def test_an_unused_expression_still_fails(batch):

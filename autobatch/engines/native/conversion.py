@@ -9,13 +9,13 @@ _MAGIC = 1.5 * 2.0**52
 _MAGIC_BITS = 0x4338000000000000
 
 
-def _converts_natively(lanes: Lanes) -> bool:
+def converts_natively(lanes: Lanes) -> bool:
     return lanes.width == 1 or lanes.target.form != "avx2"
 
 
 def small_to_float(lanes: Lanes, n: Reg) -> Reg:
     """Convert an int64 that is below 2**51 in size."""
-    if _converts_natively(lanes):
+    if converts_natively(lanes):
         return lanes.convert("sitofp", n, "double")
     return lanes.op(
         "fsub", lanes.convert("bitcast", lanes.op("add", n, _MAGIC_BITS), "double"), _MAGIC
@@ -24,15 +24,20 @@ def small_to_float(lanes: Lanes, n: Reg) -> Reg:
 
 def small_to_integer(lanes: Lanes, x: Reg) -> Reg:
     """Convert a float64 that is below 2**51 in size, rounding it either way."""
-    if _converts_natively(lanes):
+    if converts_natively(lanes):
         return to_integer(lanes, x)
     return lanes.op(
         "sub", lanes.convert("bitcast", lanes.op("fadd", x, _MAGIC), "i64"), _MAGIC_BITS
     )
 
 
+def nearest_integer(lanes: Lanes, x: Reg) -> Reg:
+    """Convert a float64 that is below 2**51 in size."""
+    return small_to_integer(lanes, lanes.intrinsic("rint", x) if converts_natively(lanes) else x)
+
+
 def to_float(lanes: Lanes, n: Reg) -> Reg:
-    if _converts_natively(lanes):
+    if converts_natively(lanes):
         return lanes.convert("sitofp", n, "double")
     # Each half goes into the low bits of a float exactly, and only their sum is rounded.
     low = lanes.op("or", lanes.op("and", n, 0xFFFFFFFF), 0x4330000000000000)

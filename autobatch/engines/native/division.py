@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from autobatch.engines.native.assembly import YES, Code, Reg, word
+from autobatch.engines.native.assembly import NO, YES, Code, Reg, word
 from autobatch.engines.native.conversion import (
     cast,
+    nearest_integer,
     small_to_float,
     small_to_integer,
     to_float,
@@ -14,53 +15,106 @@ from autobatch.engines.native.lanes import Lanes, element_of
 from autobatch.instructions import INT, Apply, Const
 from autobatch.primops import core
 
+# A quotient below this size is within a tenth of its estimate in floats.
+_CLOSE = 2**48
+
 
 def floor_division(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
     """The quotient or the remainder, whichever `x` asks for."""
     dtype, part = x.result.type.dtype, int(x.op is core.remainder)
-    signed = dtype.kind == "i"
+    signed, code = dtype.kind == "i", lanes.code
     if lanes.width == 1:
-        return _scalar(lanes.code, signed, part, a, b)
+        return _scalar(code, signed, part, a, b)
+    divisor = x.args[1].value if isinstance(x.args[1], Const) and x.args[1].value > 0 else None
+    if signed and dtype.itemsize == 4:
+        quotient = _narrow_quotient(lanes, mask, a, b, divisor is not None)
+        return lanes.op("sub", a, lanes.op("mul", quotient, b)) if part else quotient
     a, b = (cast(lanes, value, dtype, INT.dtype) for value in (a, b))
-    divisor = x.args[1].value if isinstance(x.args[1], Const) else None
-    small = bool(x.attrs) or dtype.itemsize < 8
-    if divisor is not None and 0 < divisor < core.SMALL_INTEGERS and signed:
-        unusual = None
-    elif signed:
-        unusual = None if small else _beyond(lanes, b, core.SMALL_INTEGERS)
+    if x.attrs or dtype.itemsize < 8:
+        return cast(lanes, _of_small(lanes, a, b, divisor, part), INT.dtype, dtype)
+    if signed and divisor and 2**63 // divisor < _CLOSE:
+        rough = lanes.op("fmul", to_float(lanes, a), 1 / divisor)
+        return _corrected(lanes, a, b, rough, is_positive=True)[part]
+    result = _of_any(lanes, mask, a, b, divisor, part)
+    if signed and divisor:
+        return result
+    if signed:
+        unusual = _beyond(lanes, b, core.SMALL_INTEGERS)
     else:
         large = lanes.compare("icmp uge", b, core.SMALL_INTEGERS)
-        unusual = None if small else lanes.op("or", large, lanes.compare("icmp slt", a, 0))
-    code, divisor_float = lanes.code, small_to_float(lanes, b)
-    if divisor is not None:
-        divisor_float = lanes.like(divisor_float, divisor)
+        unusual = lanes.op("or", large, lanes.compare("icmp slt", a, 0))
+    unusual = lanes.op("and", mask, unusual)
+    return lanes.patched(result, unusual, (a, b), partial(_scalar, code, signed, part))
 
-    rest, whole = code.variable(a), code.variable(lanes.like(a, 0))
-    if not small:
-        with code.when(lanes.any(lanes.op("and", mask, _beyond(lanes, a, core.SMALL_INTEGERS)))):
-            # An estimate, a little low so that it fits, leaves a rest of the divisor's size.
-            scale = lanes.op("fdiv", lanes.like(divisor_float, 1 - 2.0**-40), divisor_float)
-            convert = small_to_integer if divisor and 2**13 <= divisor < 2**63 else to_integer
-            whole.set(estimate := convert(lanes, lanes.op("fmul", to_float(lanes, a), scale)))
-            rest.set(lanes.op("sub", a, lanes.op("mul", estimate, b)))
-    dividend = small_to_float(lanes, rest.get())
-    if divisor is not None and 0 < divisor < core.SMALL_INTEGERS // 2:
+
+def _of_small(lanes: Lanes, a: Reg, b: Reg, divisor: int | None, part: int) -> Reg:
+    """For operands that are not much beyond `SMALL_INTEGERS`, which floats divide exactly."""
+    dividend = small_to_float(lanes, a)
+    unit = lanes.like(dividend, divisor or small_to_float(lanes, b))
+    if divisor and divisor < core.SMALL_INTEGERS // 2:
         # Half-way between integers, the product's two roundings cannot cross one.
         quotient = lanes.op("fmul", lanes.op("fadd", dividend, 0.5), 1 / divisor)
     else:
-        quotient = lanes.op("fdiv", dividend, divisor_float)
+        quotient = lanes.op("fdiv", dividend, unit)
     quotient = lanes.intrinsic("floor", quotient)
-    if part:
-        result = small_to_integer(
-            lanes, lanes.op("fsub", dividend, lanes.op("fmul", quotient, divisor_float))
-        )
-    else:
-        result = lanes.op("add", whole.get(), small_to_integer(lanes, quotient))
-    if unusual:
-        result = lanes.patched(
-            result, lanes.op("and", mask, unusual), (a, b), partial(_scalar, code, signed, part)
-        )
-    return cast(lanes, result, INT.dtype, dtype)
+    rest = lanes.op("fsub", dividend, lanes.op("fmul", quotient, unit))
+    return small_to_integer(lanes, rest if part else quotient)
+
+
+def _of_any(lanes: Lanes, mask: Reg, a: Reg, b: Reg, divisor: int | None, part: int) -> Reg:
+    """For a divisor within `SMALL_INTEGERS`."""
+    code, done = lanes.code, lanes.code.label()
+    rest, whole, result = code.variable(a), code.variable(lanes.like(a, 0)), code.slot(a.type)
+    with code.when(lanes.any(lanes.op("and", mask, _beyond(lanes, a, core.SMALL_INTEGERS)))):
+        dividend = to_float(lanes, a)
+        if divisor:
+            rough = lanes.op("fmul", dividend, 1 / divisor)
+        else:
+            rough = lanes.op("fdiv", dividend, small_to_float(lanes, b))
+            far = lanes.compare("fcmp uge", lanes.intrinsic("fabs", rough), _CLOSE)
+            with code.when(code.op("xor", lanes.any(lanes.op("and", mask, far)), YES)):
+                result.set(_corrected(lanes, a, b, rough, is_positive=False)[part])
+                code.jump(done)
+        # An estimate, a little low so that it fits, leaves a rest of the divisor's size.
+        convert = small_to_integer if divisor and divisor >= 2**13 else to_integer
+        whole.set(estimate := convert(lanes, lanes.op("fmul", rough, 1 - 2.0**-40)))
+        rest.set(lanes.op("sub", a, lanes.op("mul", estimate, b)))
+    found = _of_small(lanes, rest.get(), b, divisor, part)
+    result.set(found if part else lanes.op("add", whole.get(), found))
+    code.begin(done)
+    return result.get()
+
+
+def _corrected(lanes: Lanes, a: Reg, b: Reg, rough: Reg, is_positive: bool) -> tuple[Reg, Reg]:
+    """The quotient and the remainder, from a `rough` quotient that is within a tenth."""
+    estimate = nearest_integer(lanes, rough)
+    rest = lanes.op("sub", a, lanes.op("mul", estimate, b))
+    over = lanes.compare("icmp slt", rest if is_positive else lanes.op("xor", rest, b), 0)
+    if not is_positive:
+        over = lanes.op("and", over, lanes.compare("icmp ne", rest, 0))
+    ones = lanes.convert("sext", lanes.bits(over), "i64")
+    return lanes.op("add", estimate, ones), lanes.op("add", rest, lanes.op("and", ones, b))
+
+
+def _narrow_quotient(lanes: Lanes, mask: Reg, a: Reg, b: Reg, by_constant: bool) -> Reg:
+    if by_constant:
+        # LLVM multiplies by the reciprocal.
+        sign = lanes.op("ashr", a, 31)
+        return lanes.op("xor", lanes.op("udiv", lanes.op("xor", a, sign), b), sign)
+
+    def as_floats(element: str) -> Reg:
+        """Rounding cannot cross an integer, if the float has a digit for each of the dividend's."""
+        rough = lanes.op("fdiv", *(lanes.convert("sitofp", n, element) for n in (a, b)))
+        return to_integer(lanes, lanes.intrinsic("floor", rough), element="i32")
+
+    code, size = lanes.code, lanes.intrinsic("abs", a, NO)
+    result, done = code.slot(a.type), code.label()
+    with code.when(lanes.any(lanes.op("and", mask, lanes.compare("icmp uge", size, 2**24)))):
+        result.set(as_floats("double"))
+        code.jump(done)
+    result.set(as_floats("float"))
+    code.begin(done)
+    return result.get()
 
 
 def _beyond(lanes: Lanes, n: Reg, size: int) -> Reg:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from autobatch.engines.interface import Outcome, Report
-from autobatch.engines.native.launching import Launcher
+from autobatch.engines.native.widths import Widths
 from autobatch.instructions import Array, Failure, Program, UnsupportedError
 from autobatch.lowering.failure_results import explicit_failures, return_failures
 from autobatch.lowering.scalarisation import element_count
@@ -30,9 +30,9 @@ class NativeEngine:
                 f"take {count} instructions, where the limit is {MOST_ELEMENTS}",
                 'Use engine="auto" or engine="stackless".',
             )
-        self._program, self._plain = program, Launcher(program)
+        self._program, self._plain = program, Widths(program)
         self._common: tuple[Failure, ...] = ()
-        self._tolerant: tuple[tuple[Failure, ...], Launcher] = (), self._plain
+        self._tolerant: tuple[tuple[Failure, ...], Widths] = (), self._plain
         self._has_sampled = False
 
     def run(
@@ -50,18 +50,17 @@ class NativeEngine:
             self._has_sampled = True
             self.run(_SAMPLE, [x[:_SAMPLE] for x in batched], shared, max_stack_depth, True)
         if self._tolerant[0] != (common := self._common):
-            self._tolerant = common, Launcher(return_failures(self._program, common))
+            self._tolerant = common, Widths(return_failures(self._program, common))
         returned, launcher = self._tolerant
-        results, failures, codes, _ = launcher.run(
-            size, batched, shared, max_stack_depth, True, report
-        )
+        outcome = launcher.run(size, batched, shared, max_stack_depth, True, report)
+        results, failures, codes, _ = outcome
         assert codes is not None
         if np.count_nonzero(codes) * _COMMON >= size:
-            seen = {failures[at] for at in np.flatnonzero(np.bincount(codes)[1:]).tolist()}
+            seen = set(outcome.failures_met())
             possible = explicit_failures(self._program)
             self._common = tuple(x for x in possible if x in seen or x in returned)
         if not returned:
-            return Outcome(results, failures, codes)
+            return outcome
         # Those that were returned come first in the numbering.
         numbers = results.pop()
         if codes.any():

@@ -10,7 +10,7 @@ from autobatch.engines.native.jit import compile_module, link
 from autobatch.engines.native.layout import BYTES_PER_TICK
 from autobatch.engines.native.lockstep import lockstep_module
 from autobatch.engines.native.loops import PackedLoop
-from autobatch.engines.native.operations import OPERATIONS
+from autobatch.engines.native.operations import PACKET_OPERATIONS
 from autobatch.engines.native.packed import PackedFunction
 from autobatch.engines.native.row_kernels import kernel_module
 from autobatch.engines.native.runtime import runtime
@@ -42,12 +42,12 @@ def _queued_module(unit: Unit, kernels: Mapping[str, Kernel]) -> Module:
 class Forms:
     """`scalar` and `packed` are the addresses of functions that run a tile."""
 
-    def __init__(self, program: Program) -> None:
-        self.target = current_target()
-        self.strategy, self.hoisted, program = lower(program)
+    def __init__(self, program: Program, narrow: bool) -> None:
+        self.strategy, self.hoisted, program = lower(program, narrow)
         self.program, self.has_handles = program, self.strategy == "handles"
+        self.target = current_target().with_lanes(32 if narrow and not self.has_handles else 64)
         queued = self.strategy != "buffers"
-        expanded = {op for op in PRIMOPS.values() if op not in OPERATIONS}
+        expanded = {op for op in PRIMOPS.values() if op not in PACKET_OPERATIONS}
         self._kernels = {name: predicate(f, expanded) for name, f in program.functions.items()}
         columns = [
             x

@@ -3,6 +3,8 @@
 import struct
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from autobatch.engines.native.assembly import Code, Reg, word
 from autobatch.engines.native.target import Target
 from autobatch.instructions import BOOL, DType, Operand
@@ -16,8 +18,10 @@ def stored_type(dtype: DType) -> str:
 class Lanes:
     def __init__(self, code: Code, target: Target, width: int) -> None:
         self.code, self.target, self.width = code, target, width
+        # The integer that fills a lane.
+        self.whole = np.dtype(f"i{target.lane_bits // 8}")
         # Without mask registers, a bool is as wide as its lane, or each use would repack it.
-        self._bool = "i1" if width == 1 or target.form == "avx512" else "i64"
+        self._bool = "i1" if width == 1 or target.form == "avx512" else stored_type(self.whole)
 
     def of(self, element: str) -> str:
         return element if self.width == 1 else f"<{self.width} x {element}>"
@@ -106,15 +110,40 @@ class Lanes:
         return self.code.emit(element_of(vector), f"extractelement {vector}, {at}")
 
     def numbered(self, first: Reg) -> Reg:
-        """`first`, `first + 1`, and so on."""
-        return self.code.op("add", self.splat(first), self._steps())
+        """`first`, `first + 1`, and so on, as the integer that fills a lane."""
+        element = stored_type(self.whole)
+        steps = Reg(self.of(element), f"<{', '.join(f'{element} {x}' for x in range(self.width))}>")
+        return self.code.op("add", self.splat(self.code.convert("trunc", first, element)), steps)
 
     def below(self, count: Reg) -> Reg:
-        """The mask of the first `count` lanes."""
-        return self.compare("icmp slt", self._steps(), self.splat(count))
+        """The mask of the first `count` lanes. The count must fit a lane."""
+        count = self.code.convert("trunc", count, stored_type(self.whole))
+        return self.compare("icmp slt", self.numbered(word(0)), self.splat(count))
 
-    def _steps(self) -> Reg:
-        return Reg(self.of("i64"), f"<{', '.join(f'i64 {at}' for at in range(self.width))}>")
+    @property
+    def wide(self) -> "Lanes":
+        """The lanes of 64 bits in one register."""
+        target = self.target.with_lanes(64)
+        return Lanes(self.code, target, target.width)
+
+    def split(self, value: Reg) -> list[Reg]:
+        """A packet in as many parts as it takes registers, at 64 bits a lane."""
+        width = self.wide.width
+        return [
+            self._shuffle(value, value, range(at, at + width)) for at in range(0, self.width, width)
+        ]
+
+    def join(self, parts: Sequence[Reg]) -> Reg:
+        return self._shuffle(parts[0], parts[-1], range(self.width))
+
+    def _shuffle(self, first: Reg, second: Reg, picks: range) -> Reg:
+        order = f"<{len(picks)} x i32> <{', '.join(f'i32 {at}' for at in picks)}>"
+        kind = f"<{len(picks)} x {element_of(first)}>"
+        return (
+            first
+            if kind == first.type
+            else self.code.emit(kind, f"shufflevector {first}, {second}, {order}")
+        )
 
     def from_stored(self, value: Reg, dtype: DType) -> Reg:
         return self.compare("icmp ne", value, 0) if dtype.kind == "b" else value
@@ -141,11 +170,18 @@ class Lanes:
             self.to_stored(value, dtype),
             self.code.offset(column, stored_type(dtype), row),
         )
+        code, done = self.code, self.code.label()
         if only is None:
-            self.code.store(value, address, ", align 1")
-        else:
-            name = f"llvm.masked.store.{mangled(value.type)}.p0"
-            self.code.call("void", name, value, address, self.bits(only))
+            return code.store(value, address, ", align 1")
+        if self.target.form == "avx2":
+            # A masked store takes a dozen cycles on Zen.
+            with code.when(code.test("eq", self.as_integer(only), (1 << self.width) - 1)):
+                code.store(value, address, ", align 1")
+                code.jump(done)
+        code.call(
+            "void", f"llvm.masked.store.{mangled(value.type)}.p0", value, address, self.bits(only)
+        )
+        code.begin(done)
 
     def gather(self, array: Reg | None, index: Reg, dtype: DType, suffix: str = "") -> Reg:
         """Each lane's element of `array`, or with no array what is at each lane's address.
@@ -201,6 +237,10 @@ class Lanes:
         with self.code.when(self.any(unusual), rare=True):
             result.set(self.each(unusual, args, usual, compute))
         return result.get()
+
+
+def is_packet(value: Reg) -> bool:
+    return value.type.startswith("<")
 
 
 def element_of(value: Reg) -> str:

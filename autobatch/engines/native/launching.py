@@ -51,8 +51,8 @@ _SIZE, _TILE, _RUN_PACKED, _FIRST_FAILURE, _REPORT = map(
 class Launcher:
     """Runs whichever of the two forms is faster. They give the same bits."""
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._forms = program, (forms := Forms(program))
+    def __init__(self, program: Program, narrow: bool) -> None:
+        self._program, self._forms = program, (forms := Forms(program, narrow))
         self._types = program.main.result_types
         self._columns = [x.dtype for x in forms.program.main.result_types]
         self._group = MOST_PACKETS * forms.target.width

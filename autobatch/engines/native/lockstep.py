@@ -7,7 +7,17 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
-from autobatch.engines.native.assembly import NO, YES, Code, Module, Reg, Variable, get_all, set_all
+from autobatch.engines.native.assembly import (
+    NO,
+    YES,
+    Code,
+    Module,
+    Reg,
+    Variable,
+    get_all,
+    set_all,
+    word,
+)
 from autobatch.engines.native.lanes import Lanes
 from autobatch.engines.native.layout import Context, Tally, field
 from autobatch.engines.native.packets import Packets
@@ -74,7 +84,8 @@ def _define_entry(unit: Unit, module: Module, kernel: Kernel) -> None:
     (_, count, *columns), stop = code.params, code.label()
     with code.count(count, PACKETS * lanes.width) as first:
         rows = [code.op("add", first, at * lanes.width) for at in range(PACKETS)]
-        masks = [lanes.below(code.op("sub", count, row)) for row in rows]
+        left = code.call("i64", "llvm.smin.i64", code.op("sub", count, first), word(1 << 30))
+        masks = [lanes.below(code.op("sub", left, at * lanes.width)) for at in range(PACKETS)]
         args = [masks]
         for column, dtype in zip(columns, (x.type.dtype for x in kernel.params), strict=False):
             # An idle lane repeats the first member's argument, which may be an address.

@@ -11,7 +11,7 @@ from autobatch.engines.native.packed import MOST_PACKETS, PackedFunction
 from autobatch.engines.native.packets import Packets
 from autobatch.engines.native.packing import Packing
 from autobatch.engines.native.scalar import Unit
-from autobatch.instructions import INT, Apply, Operand, Var
+from autobatch.instructions import Apply, Operand, Var
 from autobatch.lowering.predication import Kernel
 
 # Packing one column between rounds costs about this many simple instructions.
@@ -93,10 +93,11 @@ class PackedLoop(PackedFunction):
             variable.set(self.scalars.read(self._next[x]))
 
     def _interleaving(self) -> int:
-        """How many packets it takes to hide the latency of one, as far as registers allow."""
-        needed = len(self._columns) + len(self.outputs) + (self.unit.target.form != "avx512")
-        most = MOST_PACKETS if self.cost < 150 else 2 if self.cost < 600 else 1
-        return max(min(most, 2), min(most, self.unit.target.registers // max(needed, 1)))
+        """How many packets it takes to hide the latency of one. Some spills are worth that."""
+        held = [x.type.dtype for x in (*self._columns, *self.kernel.results)]
+        needed = 1 + sum(-(-x.itemsize // self.lanes.whole.itemsize) for x in held)
+        most = MOST_PACKETS if self.cost < 400 else 2 if self.cost < 800 else 1
+        return max(min(most, 2), min(most, 3 * self.unit.target.registers // needed))
 
     def _round_in_registers(self, count: Reg, turns: Reg) -> None:
         code, lanes, scalars, kernel = self.code, self.lanes, self.scalars, self.kernel
@@ -166,22 +167,22 @@ class PackedLoop(PackedFunction):
         """Put one packet's rows back: in the queue if they go on, and with the finished if not."""
         code, lanes = self.code, self.lanes
         types = [x.type.dtype for x in self.kernel.results]
-        positions = code.slot(lanes.type(INT.dtype))
+        positions = code.slot(lanes.type(self.lanes.whole))
         onward = code.label()
         with code.when(self._is_first):
             positions.set(lanes.numbered(row))
             for value, column, dtype in zip(results, self.outputs, types, strict=True):
                 lanes.store(value, column, row, dtype)
             code.jump(onward)
-        positions.set(lanes.load(self._positions, row, INT.dtype))
+        positions.set(lanes.load(self._positions, row, self.lanes.whole))
         packing = Packing(lanes, lanes.op("xor", active, going), self._finished_count.get())
-        packing.compress(positions.get(), self._finished_positions, INT.dtype)
+        packing.compress(positions.get(), self._finished_positions, self.lanes.whole)
         for value, column, dtype in zip(results, self._finished, types, strict=True):
             packing.compress(value, column, dtype)
         self._finished_count.set(packing.end)
         code.begin(onward)
         packing = Packing(lanes, going, self._kept.get())
-        packing.compress(positions.get(), self._positions, INT.dtype)
+        packing.compress(positions.get(), self._positions, self.lanes.whole)
         for x, value in state.items():
             packing.compress(value, self._state[x], x.type.dtype)
         self._kept.set(packing.end)
@@ -198,17 +199,17 @@ class PackedLoop(PackedFunction):
             rare=True,
         )
         self.lanes.store(
-            self.lanes.load(self._positions, word(0), INT.dtype),
+            self.lanes.load(self._positions, word(0), self.lanes.whole),
             self._finished_positions,
             done,
-            INT.dtype,
+            self.lanes.whole,
         )
         self._finished_count.set(code.op("add", done, count))
 
     def _deliver(self) -> None:
         code, one, count = self.code, self.scalars.lanes, self._finished_count.get()
         with code.when(code.test("sgt", count, 0)), code.count(count) as row:
-            position = one.load(self._finished_positions, row, INT.dtype)
+            position = one.load(self._finished_positions, row, self.lanes.whole)
             for x, source, column in zip(
                 self.kernel.results, self._finished, self.outputs, strict=True
             ):

@@ -33,9 +33,10 @@ def call_library(lanes: Lanes, x: Apply, mask: Reg, *args: Reg) -> Reg:
         return lanes.each(mask, args, args[0], lambda *xs: _call(lanes, name, *xs, *extra))
     if lanes.width > 1:
         # Junk in an idle lane could send the whole packet down the library's slow path.
-        return _call(lanes, symbol, *(lanes.select(mask, arg, 1.0) for arg in args))
+        parts = (lanes.split(lanes.select(mask, arg, 1.0)) for arg in args)
+        return lanes.join([_call(lanes, symbol, *xs) for xs in zip(*parts, strict=True)])
     # One lane uses the vector function too, or a result would depend on the member's company.
-    packet = Lanes(code, lanes.target, lanes.target.width)
+    packet = lanes.wide
     return packet.lane(_call(lanes, symbol, *map(packet.splat, args)), word(0))
 
 

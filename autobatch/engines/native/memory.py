@@ -7,10 +7,10 @@ lanes reads or writes one vector.
 from collections.abc import Callable
 from typing import cast
 
-from autobatch.engines.native.assembly import Reg, word
-from autobatch.engines.native.lanes import Lanes, stored_type
+from autobatch.engines.native.assembly import NO, Reg, word
+from autobatch.engines.native.lanes import Lanes, element_of, is_packet, stored_type
 from autobatch.instructions import Apply, DType, PrimOp
-from autobatch.lowering.buffers import ALLOCATE, FETCH, LOAD, RELEASE, SEND, STORE
+from autobatch.lowering.buffers import ALLOCATE, CLEAR, FETCH, LOAD, RELEASE, SEND, STORE
 
 
 def _allocate(lanes: Lanes, x: Apply, mask: Reg) -> Reg:
@@ -20,10 +20,13 @@ def _allocate(lanes: Lanes, x: Apply, mask: Reg) -> Reg:
     return lanes.code.slot(f"[{count} x {stored_type(x.result.type.dtype)}]{alignment}").address
 
 
-def _clamped(lanes: Lanes, index: Reg, size: int) -> Reg:
+def clamped(lanes: Lanes, index: Reg, size: int) -> Reg:
     """A lane may hold junk, or a member that has failed but not yet stopped."""
-    like = lanes if index.type != "i64" else Lanes(lanes.code, lanes.target, 1)
-    return like.intrinsic("umin", index, max(size - 1, 0))
+    if is_packet(index):
+        greatest = 2 ** (int(element_of(index)[1:]) - 1) - 1
+        return lanes.intrinsic("umin", index, min(max(size - 1, 0), greatest))
+    index = lanes.code.convert("zext", index, "i64")
+    return lanes.code.call("i64", "llvm.umin.i64", index, word(max(size - 1, 0)))
 
 
 def _places(lanes: Lanes, index: Reg) -> Reg:
@@ -33,19 +36,39 @@ def _places(lanes: Lanes, index: Reg) -> Reg:
 
 def _load(lanes: Lanes, x: Apply, mask: Reg, buffer: Reg, index: Reg) -> Reg:
     code, dtype = lanes.code, x.result.type.dtype
-    index = _clamped(lanes, index, x.args[0].type.sizes[0])
-    if index.type == "i64":
+    index = clamped(lanes, index, x.args[0].type.sizes[0])
+    if not is_packet(index):
         return lanes.load(buffer, code.op("mul", index, lanes.width), dtype)
     return lanes.gather(buffer, _places(lanes, index), dtype)
 
 
+def _blend(lanes: Lanes, mask: Reg, value: Reg, buffer: Reg, index: Reg, dtype: DType) -> None:
+    """A masked store would stall the next load of the same element, and is slow on Zen."""
+    code, stored = lanes.code, lanes.to_stored(value, dtype)
+    place = code.offset(buffer, stored.type, index)
+    if lanes.width > 1:
+        # Volatile, or LLVM would make a masked store of it after all.
+        old = code.emit(stored.type, f"load volatile {stored.type}, {place}")
+        stored = lanes.select(mask, stored, old)
+    code.store(stored, place)
+
+
+def _clear(lanes: Lanes, x: Apply, mask: Reg, buffer: Reg) -> Reg:
+    code, dtype, size = lanes.code, x.args[0].type.dtype, x.args[0].type.sizes[0]
+    if lanes.width == 1:
+        count = word(size * dtype.itemsize)
+        code.call("void", "llvm.memset.p0.i64", buffer, Reg("i8", "0"), count, NO)
+        return lanes.none
+    with code.count(word(size)) as index:
+        _blend(lanes, mask, lanes.constant(0, dtype), buffer, index, dtype)
+    return lanes.none
+
+
 def _store(lanes: Lanes, x: Apply, mask: Reg, buffer: Reg, index: Reg, value: Reg) -> Reg:
     code, dtype, size = lanes.code, x.args[2].type.dtype, x.args[0].type.sizes[0]
-    index = _clamped(lanes, index, size)
-    if index.type == "i64":
-        # A masked store would stall the next load of the same element.
-        row = code.op("mul", index, lanes.width)
-        lanes.store(lanes.select(mask, value, lanes.load(buffer, row, dtype)), buffer, row, dtype)
+    index = clamped(lanes, index, size)
+    if not is_packet(index):
+        _blend(lanes, mask, value, buffer, index, dtype)
         return lanes.none
     places, stored = _places(lanes, lanes.select(mask, index, size)), lanes.to_stored(value, dtype)
     for at in map(word, range(lanes.width)):
@@ -57,8 +80,8 @@ def _store(lanes: Lanes, x: Apply, mask: Reg, buffer: Reg, index: Reg, value: Re
 
 def _addresses(lanes: Lanes, x: Apply, row: Reg, index: Reg) -> tuple[Reg, DType]:
     dtype, size = cast(tuple[DType, int], x.attrs)
-    index = _clamped(lanes, index, size)
-    index = lanes.splat(index) if index.type == "i64" else index
+    index = clamped(lanes, index, size)
+    index = lanes.convert("zext", index, "i64") if is_packet(index) else lanes.splat(index)
     return lanes.op("add", row, lanes.op("mul", index, dtype.itemsize)), dtype
 
 
@@ -84,6 +107,7 @@ MEMORY_OPERATIONS: dict[PrimOp, Callable[..., Reg]] = {
     RELEASE: lambda lanes, x, mask: lanes.none,
     LOAD: _load,
     STORE: _store,
+    CLEAR: _clear,
     FETCH: _fetch,
     SEND: _send,
 }

@@ -1,16 +1,17 @@
 """The LLVM code for each core primop, at any number of lanes."""
 
-import math
-from collections.abc import Callable
+import typing
+from collections.abc import Callable, Hashable, Sequence
 
 from autobatch.engines.native import division
 from autobatch.engines.native.assembly import Reg
-from autobatch.engines.native.conversion import cast
+from autobatch.engines.native.conversion import cast, converts_natively
 from autobatch.engines.native.lanes import Lanes, mangled, stored_type
 from autobatch.engines.native.math_library import call_library
-from autobatch.engines.native.memory import MEMORY_OPERATIONS
-from autobatch.instructions import Apply, PrimOp
-from autobatch.primops import LIBRARY, core, defined
+from autobatch.engines.native.memory import MEMORY_OPERATIONS, clamped
+from autobatch.instructions import INT, NOWHERE, Apply, Const, Emitter, Operand, PrimOp, Var
+from autobatch.instructions.traversal import size_of
+from autobatch.primops import DEFINITIONS, LIBRARY, core, defined
 
 # Takes the lanes, the instruction, the mask of lanes whose result matters, and the operands.
 Operation = Callable[..., Reg]
@@ -60,8 +61,7 @@ def _shift(lanes: Lanes, x: Apply, mask: Reg, a: Reg, count: Reg) -> Reg:
 
 
 def _take(lanes: Lanes, x: Apply, mask: Reg, array: Reg, index: Reg) -> Reg:
-    # Clamped, because a lane may hold junk, or a member that has failed but not yet stopped.
-    index = lanes.intrinsic("umin", index, math.prod(x.args[0].type.sizes) - 1)
+    index = clamped(lanes, index, size_of(x.args[0]))
     return lanes.gather(array, index, x.result.type.dtype, ", !invariant.load !{}")
 
 
@@ -74,6 +74,36 @@ def _overflows(name: str) -> Operation:
         return lanes.code.emit("i1", f"extractvalue {pair}, 1")
 
     return operation
+
+
+class _Expansion:
+    """An emitter for a primop's definition, which must have no checks."""
+
+    def __init__(self, lanes: Lanes, x: Apply, mask: Reg, args: Sequence[Reg]) -> None:
+        self._lanes, self._mask, self._values = lanes, mask, dict(zip(x.args, args, strict=True))
+        self.result = self._read(DEFINITIONS[x.op](typing.cast(Emitter, self), *x.args))
+
+    def _read(self, x: Operand) -> Reg:
+        return (
+            self._lanes.constant(x.value, x.type.dtype) if isinstance(x, Const) else self._values[x]
+        )
+
+    def apply(self, op: PrimOp, *args: Operand, attrs: tuple[Hashable, ...] = ()) -> Operand:
+        x = Apply(Var(op.infer(args, attrs)), op, args, attrs, NOWHERE)
+        self._values[x.result] = OPERATIONS[op](self._lanes, x, self._mask, *map(self._read, args))
+        return x.result
+
+
+def _product_overflows(lanes: Lanes, x: Apply, mask: Reg, a: Reg, b: Reg) -> Reg:
+    """Where the definition's conversions are costly, small factors go without it."""
+    if converts_natively(lanes) or x.args[0].type != INT or isinstance(x.args[1], Const):
+        return _Expansion(lanes, x, mask, (a, b)).result
+    code, result = lanes.code, lanes.code.variable(lanes.none)
+    bits = lanes.op("or", *(lanes.op("add", n, 2**31) for n in (a, b)))
+    large = lanes.compare("icmp ne", lanes.op("lshr", bits, 32), 0)
+    with code.when(lanes.any(lanes.op("and", mask, large))):
+        result.set(_Expansion(lanes, x, mask, (a, b)).result)
+    return result.get()
 
 
 OPERATIONS: dict[PrimOp, Operation] = {
@@ -111,6 +141,7 @@ OPERATIONS: dict[PrimOp, Operation] = {
     **dict.fromkeys(LIBRARY.values(), call_library),
     **MEMORY_OPERATIONS,
 }
+PACKET_OPERATIONS = OPERATIONS | {defined.multiply_overflows: _product_overflows}
 SCALAR_OPERATIONS = OPERATIONS | {
     defined.add_overflows: _overflows("add"),
     defined.subtract_overflows: _overflows("sub"),

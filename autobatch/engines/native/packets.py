@@ -6,7 +6,7 @@ from itertools import groupby
 
 from autobatch.engines.native.assembly import Reg
 from autobatch.engines.native.lanes import Lanes
-from autobatch.engines.native.operations import OPERATIONS
+from autobatch.engines.native.operations import PACKET_OPERATIONS
 from autobatch.engines.native.scalar import Scalars
 from autobatch.instructions import TRUE, Apply, Check, Const, Operand, Undefined, Var
 from autobatch.lowering.predication import Masked
@@ -80,9 +80,9 @@ class Packets:
         if isinstance(x, Apply):
             # Only costly primops look at their mask.
             masks = self.within(step.mask) if x.op.cost > 1 else self.active
-            operation = partial(OPERATIONS[x.op], lanes, x)
+            operation = partial(PACKET_OPERATIONS[x.op], lanes, x)
             args = [self.read(arg) for arg in x.args]
-            if x.op.in_order and args and x.args[1] not in self._varying:
+            if x.op.in_order and len(args) > 1 and x.args[1] not in self._varying:
                 args[1] = [self._scalars.read(x.args[1])] * len(masks)
             self.values[x.result] = self.each(operation, masks, *args)
         elif isinstance(x, Check) and x.failed not in self._varying:

@@ -1,5 +1,7 @@
 """Pack the lanes of a mask together in memory, and spread them out again."""
 
+import functools
+
 from autobatch.engines.native.assembly import Reg, word
 from autobatch.engines.native.lanes import Lanes, mangled, stored_type
 from autobatch.instructions import DType
@@ -19,7 +21,10 @@ class Packing:
     def compress(self, value: Reg, column: Reg, dtype: DType) -> None:
         lanes, code = self._lanes, self._code
         stored = lanes.to_stored(value, dtype)
-        if lanes.target.form == "portable":
+        if dtype.itemsize > lanes.whole.itemsize:
+            for half, part in zip(self._halves(), lanes.split(value), strict=True):
+                half.compress(part, column, dtype)
+        elif lanes.target.form == "portable":
             # A lane that is not kept is overwritten by the next.
             for at, row in enumerate(self._rows()):
                 code.store(
@@ -31,6 +36,8 @@ class Packing:
 
     def expand(self, column: Reg, dtype: DType) -> Reg:
         lanes, code, element = self._lanes, self._code, stored_type(dtype)
+        if dtype.itemsize > lanes.whole.itemsize:
+            return lanes.join([half.expand(column, dtype) for half in self._halves()])
         stored = Reg(lanes.of(element), "poison")
         if lanes.target.form == "portable":
             for at, row in enumerate(self._rows()):
@@ -40,6 +47,12 @@ class Packing:
             stored = code.load(stored.type, code.offset(column, element, self._first), ", align 1")
             stored = self._permute("expand", stored, dtype)
         return lanes.from_stored(stored, dtype)
+
+    def _halves(self) -> tuple["Packing", "Packing"]:
+        """For values that take two registers."""
+        lanes, wide = self._lanes, self._lanes.wide
+        low, high = map(wide.mask, lanes.split(lanes.bits(self._mask)))
+        return (first := Packing(wide, low, self._first)), Packing(wide, high, first.end)
 
     def _rows(self) -> list[Reg]:
         rows = [self._first]
@@ -56,30 +69,28 @@ class Packing:
             # Zeroing the other lanes would make Zen wait for the register's last value.
             moved = code.call(whole.type, name, whole, whole, self._mask)
         else:
-            halves = code.convert("bitcast", lanes.convert("zext", whole, "i64"), "<8 x i32>")
-            code.module.declarations[direction] = _TABLES[direction]
-            entry = code.offset(
-                Reg("ptr", f"@{direction}"), halves.type, lanes.as_integer(self._mask)
+            lane, table = stored_type(lanes.whole), f"{direction}{lanes.width}"
+            words = code.convert("bitcast", lanes.convert("zext", whole, lane), "<8 x i32>")
+            code.module.declarations[table] = _table(table, direction, lanes.width)
+            entry = code.offset(Reg("ptr", f"@{table}"), "<8 x i8>", lanes.as_integer(self._mask))
+            order = code.convert(
+                "zext", code.load("<8 x i8>", entry, ", !invariant.load !{}"), words.type
             )
-            order = code.load(halves.type, entry, ", !invariant.load !{}")
             moved = lanes.convert(
-                "bitcast", code.call(halves.type, "llvm.x86.avx2.permd", halves, order), "i64"
+                "bitcast", code.call(words.type, "llvm.x86.avx2.permd", words, order), lane
             )
         return lanes.convert("bitcast", lanes.convert("trunc", moved, bits), stored_type(dtype))
 
 
-def _table(direction: str) -> str:
-    """For each mask of four lanes, the 32-bit half that each half of the result comes from."""
-    entries = []
-    for mask in range(16):
-        kept = [lane for lane in range(4) if mask >> lane & 1]
+@functools.cache
+def _table(name: str, direction: str, width: int) -> str:
+    """For each mask, the 32-bit word that each of the result's eight comes from."""
+    entries, words = [], 8 // width
+    for mask in range(1 << width):
+        kept = [lane for lane in range(width) if mask >> lane & 1]
         if direction == "compress":
-            sources = (kept + kept[:1] * 4 + [0] * 4)[:4]
+            sources = (kept + kept[:1] * width + [0] * width)[:width]
         else:
-            sources = [kept.index(lane) if lane in kept else 0 for lane in range(4)]
-        halves = ", ".join(f"i32 {2 * lane + half}" for lane in sources for half in (0, 1))
-        entries.append(f"<8 x i32> <{halves}>")
-    return f"@{direction} = private constant [16 x <8 x i32>] [{', '.join(entries)}], align 32"
-
-
-_TABLES = {direction: _table(direction) for direction in ("compress", "expand")}
+            sources = [kept.index(lane) if lane in kept else 0 for lane in range(width)]
+        entries += [f"\\{words * lane + at:02x}" for lane in sources for at in range(words)]
+    return f'@{name} = private constant [{len(entries)} x i8] c"{"".join(entries)}", align 64'

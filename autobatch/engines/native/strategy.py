@@ -16,6 +16,7 @@ from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
 from autobatch.lowering.buffers import buffer_bytes, use_buffers
 from autobatch.lowering.handles import use_handles
 from autobatch.lowering.hoisting import Hoisted
+from autobatch.lowering.narrowing import narrow_integers
 from autobatch.lowering.pipeline import FIRST_PASSES, Pass
 from autobatch.lowering.scalarisation import array_sizes, element_count, product_size, scalarise
 from autobatch.primops import core
@@ -33,9 +34,15 @@ _SMALL_PIECE, _SMALL_PRODUCT = 32, 4096
 _MOST_BYTES, _MOST_RECURSIVE_BYTES = 256 << 20, 4 << 20
 
 
-def lower(program: Program, forced: Strategy | None = None) -> tuple[Strategy, Hoisted, Program]:
-    """The program as the emitters take it, and the work that was taken out to be done once."""
+def lower(
+    program: Program, narrow: bool, forced: Strategy | None = None
+) -> tuple[Strategy, Hoisted, Program]:
+    """The program as the emitters take it, and the work that was taken out to be done once.
+
+    With `narrow` its integers have 32 bits, unless its arrays have handles.
+    """
     hoisted, on_scalars = Hoisted(), common_passes(SCALAR_OPERATIONS)
+    on_scalars[:0] = [narrow_integers] * narrow
     passes: dict[Strategy, list[Pass]] = {
         "lanes": [scalarise, *on_scalars],
         "buffers": [*FIRST_PASSES, use_buffers, *on_scalars, partial(hoisted.hoist, scalars=False)],
@@ -46,7 +53,7 @@ def lower(program: Program, forced: Strategy | None = None) -> tuple[Strategy, H
     lowered = run_passes(lowered, passes[strategy])
     most = _MOST_RECURSIVE_BYTES if any(call_cycles(lowered).values()) else _MOST_BYTES
     if sum(map(buffer_bytes, lowered.functions.values())) > most:
-        return lower(program, "handles")
+        return lower(program, narrow, "handles")
     return strategy, hoisted, run_passes(lowered, PACKING_PASSES)
 
 

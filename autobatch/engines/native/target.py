@@ -2,7 +2,7 @@
 
 import functools
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -12,7 +12,7 @@ _AVX512 = (*_AVX2, "avx512f", "avx512dq", "avx512bw", "avx512vl")
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """`form` is "avx512", "avx2" or "portable". A packet has `width` lanes of 64 bits."""
+    """`form` is "avx512", "avx2" or "portable". A packet has `width` lanes of `lane_bits` each."""
 
     form: str
     width: int
@@ -20,6 +20,11 @@ class Target:
     features: str
     registers: int
     fused_multiply_add: bool
+    lane_bits: int = 64
+
+    def with_lanes(self, bits: int) -> "Target":
+        """The same registers, cut into lanes of another size."""
+        return replace(self, width=self.width * self.lane_bits // bits, lane_bits=bits)
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from autobatch.lowering.buffers.operations import (
     ALLOCATE,
+    CLEAR,
     FETCH,
     LOAD,
     RELEASE,
@@ -11,4 +12,14 @@ from autobatch.lowering.buffers.operations import (
 )
 from autobatch.lowering.buffers.rewriting import use_buffers
 
-__all__ = ["ALLOCATE", "FETCH", "LOAD", "RELEASE", "SEND", "STORE", "buffer_bytes", "use_buffers"]
+__all__ = [
+    "ALLOCATE",
+    "CLEAR",
+    "FETCH",
+    "LOAD",
+    "RELEASE",
+    "SEND",
+    "STORE",
+    "buffer_bytes",
+    "use_buffers",
+]

@@ -19,11 +19,13 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.instructions.traversal import size_of
-from autobatch.lowering.buffers.operations import FETCH, LOAD, STORE
+from autobatch.lowering.buffers.operations import CLEAR, FETCH, LOAD, STORE
 from autobatch.primops import PRIMOPS, Term, core
 
 # A loop of at most this many turns is unrolled, so that small buffers end up in registers.
 _MOST_UNROLLED = 4
+# Zeros of these sizes are written in one step. More would take too long without a poll.
+_CLEARED = range(16, 4097)
 Element = Callable[[Term], Term]
 
 
@@ -89,8 +91,16 @@ class Elements:
         self.repeat(count, lambda at: self._store(buffer, at + start, element(at)))
 
     def copy(self, buffer: Operand, x: Operand, start: int = 0) -> None:
-        if self._buffers.get(x) is not buffer and not isinstance(x, Undefined):
-            self.fill(buffer, size_of(x), partial(self.read, x), start)
+        size = size_of(x)
+        if (
+            size == size_of(buffer)
+            and size in _CLEARED
+            and isinstance(x, Const)
+            and not any(x.data)
+        ):
+            self._term(buffer).apply(CLEAR)
+        elif self._buffers.get(x) is not buffer and not isinstance(x, Undefined):
+            self.fill(buffer, size, partial(self.read, x), start)
 
     def scalar(self, x: Apply) -> Operand:
         """The result of an instruction that reads arrays and gives none."""

@@ -30,6 +30,8 @@ RELEASE = _on_memory("release", _nothing, cost=0)
 # These take a buffer and an index, and the second a value.
 LOAD = _on_memory("load", lambda buffer, index: buffer)
 STORE = _on_memory("store", _nothing)
+# Fills a whole buffer with zeros.
+CLEAR = _on_memory("clear", _nothing, cost=40)
 # The same for the address of a member's row of an argument or a result. The attributes are its
 # dtype and size.
 FETCH = _on_memory("fetch", lambda address, index, dtype, size: dtype, cost=10)

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from autobatch.instructions import (
-    INT,
     NOWHERE,
     Apply,
     Block,
@@ -15,6 +16,7 @@ from autobatch.instructions import (
     Operand,
     Program,
     Return,
+    TensorType,
     Var,
 )
 from autobatch.instructions.flow import with_functions
@@ -33,6 +35,7 @@ from autobatch.primops import Term, core
 
 # A member's argument is copied to a buffer, where it is quicker to read, unless it is larger.
 _MOST_COPIED = 256
+_ADDRESS = TensorType(np.uint64)
 
 
 def use_buffers(program: Program) -> Program:
@@ -78,7 +81,7 @@ class _Rewriter:
             *(x for x in assigned.results.values() if x not in function.params),
         ]
         passed: dict[Operand, Var] = {
-            x: Var(INT if is_entry else buffer_type(x.type), x.name) for x in arrays_in(given)
+            x: Var(_ADDRESS if is_entry else buffer_type(x.type), x.name) for x in arrays_in(given)
         }
         self._builder = builder = Builder(passed.get(x) or x for x in given)
         self._start = builder.current
