@@ -5,6 +5,7 @@ adaptation. A useful gradient is one that a chain's own trajectory needed.
 """
 
 import time
+import warnings
 
 import arviz
 import blackjax
@@ -110,6 +111,7 @@ SAMPLERS = {
 
 def main():
     jax.config.update("jax_enable_x64", True)
+    warnings.filterwarnings("ignore", "More chains")
     options = command_line(__doc__, members=256)
     for name in options.names or TARGETS:
         start = np.zeros((options.members, tensor.DIMENSION))

@@ -174,8 +174,23 @@ def _outline(
 
     leaving = [j for block in blocks for j in jumps(block.terminator) if j.target not in members]
     returns = [block.terminator for block in blocks if isinstance(block.terminator, Return)]
-    exits = dict([*map(destination, leaving), *map(destination, returns)])
-    outcome = Alternatives(list(exits.values()))
+    ways = [*map(destination, leaving), *map(destination, returns)]
+    exits, local = dict(ways), set(inside)
+    # The positions of the values that the region decides. The others bypass it, so that what is
+    # the same for all members, such as an outer loop's counter, is still seen to be.
+    decided: dict[Label | None, set[int]] = {target: set() for target in exits}
+    for target, values in ways:
+        pairs = enumerate(zip(values, exits[target], strict=True))
+        decided[target] |= {at for at, (x, other) in pairs if x != other or x in local}
+
+    def carried_out(target: Label | None, values: Sequence[Operand]) -> tuple[Operand, ...]:
+        return tuple(values[at] for at in sorted(decided[target]))
+
+    def arriving(number: int, target: Label | None) -> tuple[Operand, ...]:
+        given = dict(zip(sorted(decided[target]), outcome.unpack(number), strict=True))
+        return tuple(given.get(at, x) for at, x in enumerate(exits[target]))
+
+    outcome = Alternatives([carried_out(*way) for way in exits.items()])
     live = {x for target in exits if target for x in live_in[target]}
     # Values that later blocks read directly are returned too, and keep their variables.
     lasting = tuple(var for var in inside if var in live)
@@ -188,7 +203,7 @@ def _outline(
         target, values = destination(end)
         needed = live_in[target] if target else ()
         kept = (var if var in needed else Undefined(var.type) for var in lasting)
-        packed = outcome.pack(list(exits).index(target), values)
+        packed = outcome.pack(list(exits).index(target), carried_out(target, values))
         stubs.append(Block(Label(), (), (), Return((*packed, *kept))))
         return Jump(stubs[-1].label)
 
@@ -211,7 +226,7 @@ def _outline(
     stubs.append(tail_calling(again, carried, name, (*carried, *free), types))
     call = Call(results, name, (*params, *free), NOWHERE)
     ends: list[Terminator] = [
-        Jump(target, outcome.unpack(at)) if target else Return(outcome.unpack(at))
+        Jump(target, arriving(at, target)) if target else Return(arriving(at, target))
         for at, target in enumerate(exits)
     ]
     never = Fail(Failure(AssertionError, "code with no way out was left", NOWHERE, limit=True))

@@ -13,7 +13,7 @@ from autobatch.lowering.outlining import closed, free_variables, tail_calling
 
 # How much may be copied to the call sites of a recursive function in all, and to one of a loop.
 _RECURSION_COST = 900
-_LOOP_COST = 16
+_LOOP_COST = 40
 
 
 def peel_base_cases(program: Program) -> Program:

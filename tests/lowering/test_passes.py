@@ -92,3 +92,18 @@ def test_a_loop_counter_is_the_same_for_all_rows():
         "n": True,
         "steps": False,
     }
+
+
+def test_an_outer_counter_stays_the_same_for_all_rows_around_an_uneven_inner_loop():
+    def nested(n):
+        total = 0
+        for i in range(20):
+            for j in range(n):
+                total ^= i * j
+        return total
+
+    program = lowered(nested, *PACKING_PASSES)
+    kernels = {name: predicate(function) for name, function in program.functions.items()}
+    varying = varying_values(kernels, program.main.params, queued=True)
+    counters = [x for kernel in kernels.values() for x in kernel.params if "position" in x.name]
+    assert len(counters) > 1 and varying.isdisjoint(counters)

@@ -2,7 +2,7 @@
 
 from autobatch.engines.native.assembly import Reg
 from autobatch.engines.native.lanes import Lanes, stored_type
-from autobatch.instructions import DType
+from autobatch.instructions import FLOAT, INT, DType
 
 # Added to an integer below 2**51, this leaves the integer in the low bits of a float64.
 _MAGIC = 1.5 * 2.0**52
@@ -36,19 +36,28 @@ def nearest_integer(lanes: Lanes, x: Reg) -> Reg:
     return small_to_integer(lanes, lanes.intrinsic("rint", x) if converts_natively(lanes) else x)
 
 
-def to_float(lanes: Lanes, n: Reg) -> Reg:
+def to_float(lanes: Lanes, n: Reg, signed: bool = True) -> Reg:
     if converts_natively(lanes):
-        return lanes.convert("sitofp", n, "double")
+        return lanes.convert("sitofp" if signed else "uitofp", n, "double")
     # Each half goes into the low bits of a float exactly, and only their sum is rounded.
     low = lanes.op("or", lanes.op("and", n, 0xFFFFFFFF), 0x4330000000000000)
-    high = lanes.op("xor", lanes.op("lshr", n, 32), 0x4530000080000000)
-    high = lanes.op("fsub", lanes.convert("bitcast", high, "double"), 2.0**84 + 2.0**63 + 2.0**52)
+    high = lanes.op("xor", lanes.op("lshr", n, 32), 0x4530000000000000 | signed << 31)
+    offset = 2.0**84 + signed * 2.0**63 + 2.0**52
+    high = lanes.op("fsub", lanes.convert("bitcast", high, "double"), offset)
     return lanes.op("fadd", high, lanes.convert("bitcast", low, "double"))
 
 
 def to_integer(lanes: Lanes, x: Reg, opcode: str = "fptosi", element: str = "i64") -> Reg:
     whole = lanes.convert(opcode, x, element)
     return lanes.code.emit(whole.type, f"freeze {whole}")
+
+
+def _truncated(lanes: Lanes, x: Reg) -> Reg:
+    """Only a packet with a large value is converted a lane at a time."""
+    result = lanes.code.variable(small_to_integer(lanes, lanes.intrinsic("trunc", x)))
+    with lanes.code.when(lanes.any(lanes.compare("fcmp uge", lanes.intrinsic("fabs", x), 2.0**51))):
+        result.set(to_integer(lanes, x))
+    return result.get()
 
 
 def cast(lanes: Lanes, x: Reg, source: DType, target: DType) -> Reg:
@@ -61,10 +70,13 @@ def cast(lanes: Lanes, x: Reg, source: DType, target: DType) -> Reg:
     if source.kind == "f":
         if target.kind == "f":
             return lanes.convert("fpext" if wider else "fptrunc", x, element)
+        if (source, target) == (FLOAT.dtype, INT.dtype) and not converts_natively(lanes):
+            return _truncated(lanes, x)
         return to_integer(lanes, x, f"fpto{sign}i", element)
     if target.kind == "f":
-        both_wide = source.str[1:] == "i8" and target.itemsize == 8
-        return to_float(lanes, x) if both_wide else lanes.convert(f"{sign}itofp", x, element)
+        if source.itemsize == target.itemsize == 8:
+            return to_float(lanes, x, sign == "s")
+        return lanes.convert(f"{sign}itofp", x, element)
     return lanes.convert(
         ("zext" if source.kind == "u" else "sext") if wider else "trunc", x, element
     )

@@ -50,6 +50,9 @@ def multiply_rows(
             line = code.offset(
                 matrix, stored_type(dtype), code.op("add", code.op("mul", k, width), start)
             )
+            # The next panel is too far from line to line for the processor to foresee.
+            ahead = code.offset(line, stored_type(dtype), panel)
+            code.call("void", "llvm.prefetch.p0", ahead, *(Reg("i32", x) for x in "021"))
             weights = [
                 lanes.load(line, word(at), dtype, mask)
                 for at, mask in zip(offsets, masks, strict=True)
@@ -68,9 +71,10 @@ def multiply_rows(
     def all_rows(start: Reg, columns: int) -> None:
         with code.count(count, _ROWS) as first:
             done = code.label()
-            with code.when(code.test("sle", code.op("sub", count, first), 2)):
-                block(first, 2, start, columns)
-                code.jump(done)
+            for rows in range(2, _ROWS, 2):
+                with code.when(code.test("sle", code.op("sub", count, first), rows)):
+                    block(first, rows, start, columns)
+                    code.jump(done)
             block(first, _ROWS, start, columns)
             code.begin(done)
 
