@@ -1,5 +1,6 @@
 """How the time of the first call follows the length of the source."""
 
+import os
 import runpy
 import tempfile
 import time
@@ -26,7 +27,9 @@ def first_call(step, lines, folder):
 
 
 if __name__ == "__main__":
-    print_heading("Source", *(f"{lines:,} lines (s)" for lines in LINES))
+    print_heading("Source", *(f"{lines:,} lines (s)" for lines in LINES), "Again, cached (s)")
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["AUTOBATCH_CACHE"] = folder
         for name, step in SHAPES.items():
-            print_row(name, *(f"{first_call(step, lines, folder):.2f}" for lines in LINES))
+            times = [first_call(step, lines, folder) for lines in (*LINES, LINES[-1])]
+            print_row(name, *(f"{x:.2f}" for x in times))

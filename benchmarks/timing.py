@@ -1,11 +1,14 @@
 """Time two callables side by side, and report the ratios."""
 
 import argparse
+import os
 import statistics
 import time
 
 import numpy as np
 
+# Every first call compiles.
+os.environ["AUTOBATCH_CACHE"] = ""
 # A contender's turn lasts at least this long, and it is not timed again after this long in all.
 TURN_SECONDS, ENOUGH_SECONDS = 0.03, 4
 

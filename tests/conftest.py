@@ -1,5 +1,6 @@
 import functools
 import importlib
+import os
 
 import pytest
 
@@ -18,6 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["AUTOBATCH_CACHE"] = ""
     if config.getoption("--require-frameworks"):
         patch = pytest.MonkeyPatch()
         patch.setattr(pytest, "importorskip", lambda name, **_: importlib.import_module(name))

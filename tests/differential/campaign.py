@@ -112,6 +112,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("seeds", type=int, nargs=2)
     parser.add_argument("--xla", action="store_true")
+    os.environ["AUTOBATCH_CACHE"] = ""
     given, counts = parser.parse_args(), collections.Counter()
     options = {"backend": autobatch.TensorFlowBackend(jit_compile=True)} if given.xla else {}
     for seed in range(*given.seeds):

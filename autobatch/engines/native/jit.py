@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from autobatch.engines.native.assembly import Module
+from autobatch.engines.native.disk_cache import cached
 from autobatch.engines.native.target import Target
 
 llvm.initialize_native_target()
@@ -29,13 +31,25 @@ def _linker() -> Any:
 
 def compile_module(target: Target, module: Module, optimise: bool) -> bytes:
     """An object file. Packed code is not optimised: InstCombine would narrow its masks."""
+    text = str(module)
+    recipe = (
+        llvmlite.__version__,
+        llvm.llvm_version_info,
+        llvm.get_process_triple(),
+        target,
+        optimise,
+    )
+    return cached(f"{recipe}\n{text}", lambda: _compile(target, text, optimise))
+
+
+def _compile(target: Target, text: str, optimise: bool) -> bytes:
     machine = _machine(target)
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     with (
         llvm.create_context() as context,
-        llvm.parse_assembly(str(module), context) as parsed,
+        llvm.parse_assembly(text, context) as parsed,
         llvm.create_pass_builder(machine, options) as builder,
     ):
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
