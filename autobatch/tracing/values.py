@@ -271,7 +271,13 @@ def convert(builder: Builder, value: Value, dtype: Any, exactly: bool = False) -
         return term.cast(target)
     if term.dtype == target or term.dtype.kind not in "iu" or (target.kind == "f" and not exactly):
         return term.cast(target)
-    return term.apply(defined.checked_cast, attrs=(target,))
+    if exactly or target == np.int64:
+        return term.apply(defined.checked_cast, attrs=(target,))
+    # NumPy raises this too, so the check stays even if the value is never used.
+    (least, most), (low, high) = limits(term.dtype), limits(target)
+    outside = (term < max(low, least)) | (term > min(high, most))
+    outside.fails(OverflowError, defined.overflow_message(target), limit=value.python != TRUE)
+    return term.cast(target)
 
 
 def _constant(builder: Builder, number: Any, dtype: DType) -> Operand:

@@ -193,6 +193,15 @@ def test_a_comparison_that_only_an_overflow_would_change_does_not_hide_it(batch,
         function([3, 2**62])
 
 
+@pytest.mark.parametrize(
+    "body",
+    ["np.int8(a)", "a = np.uint8(a) > 300", "v = np.zeros(3, np.uint8); v[0] = a; a = int(v[1])"],
+)
+def test_a_conversion_that_numpy_refuses_fails_even_if_it_is_unused(batch, body):
+    function = define(f"import numpy as np\ndef f(a): {body}; return a")["f"]
+    assert_matches_loop(batch(function), [3, 1000, -200])
+
+
 def test_an_unused_expression_still_fails(batch):
     def careless(a):
         1 / a
