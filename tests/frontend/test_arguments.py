@@ -1,4 +1,6 @@
+import math
 import pickle
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,7 +53,9 @@ def test_nothing_batched_is_plain_python():
         return 1 if n < 2 else n * factorial(n - 1)
 
     assert factorial(6) == 720 and type(factorial(6)) is int
-    assert factorial(800).bit_length() > 6000
+    # Python 3.12 has a fixed limit on calls through C, which each call of an object is.
+    depth = 400 if sys.version_info[:2] == (3, 12) else 800
+    assert factorial(depth) == math.factorial(depth)
 
 
 def test_tuples_functions_and_strings_pass_through(batch):
