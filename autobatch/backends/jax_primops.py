@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from autobatch.backends.interface import Tensor
-from autobatch.backends.tables import Operations, library_of, with_rows
+from autobatch.backends.tables import Operations, library_of, unrewritten, with_rows
 from autobatch.primops import core
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
@@ -28,6 +28,11 @@ def _reduce(x: Tensor, how: str, axes: tuple[int, ...]) -> Tensor:
         # Whether these keep a NaN depends on the device.
         return jnp.where(jnp.any(x != x, axes), np.nan, found)
     return found
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    # Even an eager division is compiled, and a scalar divisor there becomes a reciprocal.
+    return jnp.divide(*unrewritten(jnp.where, a, b, np.array(np.nan, a.dtype)))
 
 
 def _hinted(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -56,12 +61,13 @@ def _reinterpret(x: Tensor, dtype: Any) -> Tensor:
 
 
 _SAME_NAME = (
-    "absolute add bitwise_and bitwise_or bitwise_xor ceil divide equal floor fmod invert "
+    "absolute add bitwise_and bitwise_or bitwise_xor ceil equal floor fmod invert "
     "left_shift less less_equal multiply negative not_equal right_shift rint sqrt subtract"
 )
 OPERATIONS: Operations = {
     **{getattr(core, name): getattr(jnp, name) for name in _SAME_NAME.split()},
     **library_of(lax),
+    core.divide: _divide,
     core.floor_divide: _hinted(jnp.floor_divide),
     core.remainder: _hinted(jnp.remainder),
     core.select: jnp.where,

@@ -55,3 +55,12 @@ def method_of(package: str, name: str, is_property: bool) -> Callable[..., Any]:
 def is_method(callee: Any) -> bool:
     """Whether `method_of` made it."""
     return getattr(callee, "__globals__", None) is globals()
+
+
+def unrewritten(where: Callable[..., Tensor], a: Tensor, b: Tensor, nan: Tensor) -> list[Tensor]:
+    """The operands of a division, in a form that XLA leaves alone.
+
+    It would multiply by a reciprocal or regroup two divisions, and `int(x / 49)` would change.
+    """
+    is_nan = a != a
+    return [where(is_nan, nan, a), where(is_nan, nan, b)]

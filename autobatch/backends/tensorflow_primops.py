@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from autobatch.backends.interface import Tensor
-from autobatch.backends.tables import library_of
+from autobatch.backends.tables import library_of, unrewritten
 from autobatch.instructions import PrimOp
 from autobatch.primops import LIBRARY, core
 
@@ -38,6 +38,12 @@ def _in_order(name: str) -> Callable[..., Tensor]:
         return getattr(tf.raw_ops, name)(x=a, y=b)
 
     return apply
+
+
+def _divide(a: Tensor, b: Tensor) -> Tensor:
+    if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
+        a, b = unrewritten(tf.where, a, b, tf.constant(np.nan, a.dtype))
+    return _in_order("RealDiv")(a, b)
 
 
 def _select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -145,7 +151,7 @@ OPERATIONS: dict[PrimOp, Callable[..., Tensor]] = {
     core.add: _in_order("AddV2"),
     core.subtract: _in_order("Sub"),
     core.multiply: _in_order("Mul"),
-    core.divide: _in_order("RealDiv"),
+    core.divide: _divide,
     core.negative: _negative,
     core.absolute: tf.abs,
     core.sqrt: tf.sqrt,

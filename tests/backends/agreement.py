@@ -39,3 +39,12 @@ def members(count):
     rng = np.random.default_rng(0)
     levels, whole = rng.integers(0, 3, count), rng.integers(-30, 60, (2, count))
     return levels, *whole, rng.normal(0, 9, count).round(2)
+
+
+def assert_division_is_exact(batch):
+    def divide(x, y):
+        return int(x / 49), x / y / 3, x / (y / 7), x / (y + 1) ** 0.5
+
+    x, y = np.arange(1.0, 60) * 49, np.random.default_rng(0).random(59) + 1
+    expected = [[x / 49 // 1, x / y / 3, x / (y / 7), x / np.sqrt(y + 1)]]
+    np.testing.assert_array_equal([batch(divide)(x, y)], expected)

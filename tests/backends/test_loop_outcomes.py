@@ -8,7 +8,13 @@ import pytest
 
 import autobatch
 from benchmarks.workloads import awkward, everyday, tensor
-from tests.backends.agreement import EVERY_DTYPE, assert_primops_agree, members, normal
+from tests.backends.agreement import (
+    EVERY_DTYPE,
+    assert_division_is_exact,
+    assert_primops_agree,
+    members,
+    normal,
+)
 from tests.programs import random_program
 from tests.reference import assert_close_to_loop, assert_matches_loop, define
 from tests.tracing import test_numpy
@@ -99,3 +105,8 @@ def test_a_program_on_arrays_and_objects_matches_the_loop(on, name):
         x[:, :1] if x.shape[1:] == (10, 100) else x for x in make_args(np.random.default_rng(1), 3)
     ]
     assert_close_to_loop(on(function), *args, rtol=1e-6)
+
+
+@engines(ALL)
+def test_a_division_is_not_regrouped(on):
+    assert_division_is_exact(on)

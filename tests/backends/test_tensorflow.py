@@ -7,6 +7,7 @@ import autobatch
 from autobatch import UnsupportedError
 from autobatch.engines import NativeEngine
 from benchmarks.workloads import awkward, everyday, scalar, tensor
+from tests.backends.agreement import assert_division_is_exact
 from tests.reference import assert_close_to_loop, assert_matches_loop, leaves, outcomes
 
 tf, keras = pytest.importorskip("tensorflow"), pytest.importorskip("keras")
@@ -279,3 +280,8 @@ def test_in_tensorflow_code_an_augmented_assignment_makes_a_new_tensor():
         return tf.abs(x - before)
 
     assert autobatch.batch(shift)(tf.zeros((1, 2))).numpy().tolist() == [[1, 1]]
+
+
+def test_xla_does_not_regroup_a_division():
+    backend = autobatch.TensorFlowBackend(jit_compile=True)
+    assert_division_is_exact(lambda function: autobatch.batch(function, backend=backend))
