@@ -1,7 +1,8 @@
 """Recursions that never end. As a script, it runs some and prints the peak memory in MiB."""
 
-import resource
+import re
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -46,4 +47,5 @@ def error_of(name, engine):
 if __name__ == "__main__":
     for name in sys.argv[2:]:
         assert isinstance(error_of(name, sys.argv[1]), RecursionError), name
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+    # The peak that getrusage gives would start from the parent's.
+    print(int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) >> 10)
