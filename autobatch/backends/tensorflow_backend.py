@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from autobatch.backends.interface import Backend, Flat, State, Tensor
 from autobatch.backends.tensorflow_dialect import TensorFlowDialect, specs
-from autobatch.backends.tensorflow_primops import OPERATIONS, gather
+from autobatch.backends.tensorflow_primops import OPERATIONS, current_mode, gather
 from autobatch.instructions import Array, PrimOp, TensorType
 
 # A small array is quicker to copy than to share, and TensorFlow shares only aligned ones.
@@ -134,9 +134,7 @@ class TensorFlowBackend(Backend):
         return list(tf.while_loop(lambda *now: more(list(now)), turn, state, parallel_iterations=1))
 
     def mode(self) -> Literal["eager", "graph", "compiled"]:
-        if tf.executing_eagerly():
-            return "eager"
-        return "graph" if tf.__internal__.get_enclosing_xla_context() is None else "compiled"
+        return current_mode()
 
     def stage(self, function: Flat, types: Sequence[TensorType], opaque: bool) -> Flat | None:
         if not self.jit_compile and (opaque or not tf.executing_eagerly()):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -40,8 +40,14 @@ def _in_order(name: str) -> Callable[..., Tensor]:
     return apply
 
 
+def current_mode() -> Literal["eager", "graph", "compiled"]:
+    if tf.executing_eagerly():
+        return "eager"
+    return "graph" if tf.__internal__.get_enclosing_xla_context() is None else "compiled"
+
+
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    if not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None:
+    if current_mode() == "compiled":
         a, b = unrewritten(tf.where, a, b, tf.constant(np.nan, a.dtype))
     return _in_order("RealDiv")(a, b)
 

@@ -85,6 +85,10 @@ def read_in(blocks: Iterable[Block]) -> list[Var]:
     return list({x: None for x in operands if isinstance(x, Var)})
 
 
+def applies(blocks: Iterable[Block]) -> list[Apply]:
+    return [x for block in blocks for x in block.body if isinstance(x, Apply)]
+
+
 def calls(function: Function) -> Iterator[Call]:
     return (node for block in function.blocks for node in block.body if isinstance(node, Call))
 

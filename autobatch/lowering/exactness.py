@@ -12,6 +12,7 @@ import numpy as np
 from autobatch.instructions import Apply, Block, Const, Operand, Program, Var
 from autobatch.instructions.flow import with_functions
 from autobatch.instructions.graphs import reverse_postorder
+from autobatch.instructions.traversal import applies
 from autobatch.lowering.dead_code import dependencies
 from autobatch.primops import LIBRARY, core, defined
 
@@ -30,9 +31,7 @@ _LANDING = ("pow", "cbrt", "exp2", "log2", "log10")
 
 def mark_exact_calls(program: Program) -> Program:
     blocks = [block for function in program.functions.values() for block in function.blocks]
-    origins: dict[Hashable, Apply] = {
-        x.result: x for block in blocks for x in block.body if isinstance(x, Apply)
-    }
+    origins: dict[Hashable, Apply] = {x.result: x for x in applies(blocks)}
     needs = dependencies(program)
     needs[None] = [arg for x in origins.values() if _magnifies(x) for arg in x.args]
 

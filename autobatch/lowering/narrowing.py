@@ -29,7 +29,7 @@ from autobatch.instructions import (
     limits,
 )
 from autobatch.instructions.flow import with_functions
-from autobatch.instructions.traversal import Node, defined_in, reads, rename, rename_block
+from autobatch.instructions.traversal import Node, applies, defined_in, reads, rename, rename_block
 from autobatch.lowering.buffers import ALLOCATE, SEND
 from autobatch.lowering.simplification import simplify
 from autobatch.primops import Term, core, defined
@@ -60,10 +60,9 @@ def _without_overflows(function: Function) -> Function:
     """The sum or product of two narrow values fits int64. What handles the other case goes first,
     since its constants would fail every member."""
     tests = (defined.add_overflows, defined.subtract_overflows, defined.multiply_overflows)
-    steps = (x for block in function.blocks for x in block.body if isinstance(x, Apply))
     names = {
         x.result: FALSE
-        for x in steps
+        for x in applies(function.blocks)
         if x.op in tests and is_on_int64(x) and all(map(_fits, x.args))
     }
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from autobatch.instructions import Apply, Block, Builder, Operand, Program, Shared
 from autobatch.instructions.flow import with_functions
-from autobatch.instructions.traversal import rename_block, writes
+from autobatch.instructions.traversal import applies, rename_block, writes
 from autobatch.primops import Term, core
 from autobatch.primops.families import ELEMENTWISE
 
@@ -29,7 +29,7 @@ def flattened(blocks: Sequence[Block], is_on_arrays: Callable[[Apply], bool]) ->
     `bmk,bnk->bmn`, or `None` for a vector times a shared matrix.
     """
     same: dict[Operand, Operand] = {}
-    for x in (x for block in blocks for x in block.body if isinstance(x, Apply)):
+    for x in applies(blocks):
         if x.op is core.reshape and bool(x.result.type.shape) == bool(x.args[0].type.shape):
             same[x.result] = same.get(x.args[0], x.args[0])
 

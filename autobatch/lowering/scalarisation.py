@@ -29,7 +29,7 @@ from autobatch.instructions import (
     Var,
 )
 from autobatch.instructions.flow import with_functions
-from autobatch.instructions.traversal import defined_in, map_jumps
+from autobatch.instructions.traversal import applies, defined_in, map_jumps
 from autobatch.primops import PRIMOPS, Term, core
 
 
@@ -50,7 +50,7 @@ def element_count(program: Program) -> int:
     """Roughly how many instructions `scalarise` makes out of those on arrays."""
     count = sum(array_sizes(program))
     for function in program.functions.values():
-        for x in (x for block in function.blocks for x in block.body if isinstance(x, Apply)):
+        for x in applies(function.blocks):
             first, last = x.args[0].type.sizes, x.result.type.sizes
             if x.op is core.contract:
                 count += 2 * product_size(x)

@@ -14,6 +14,7 @@ from autobatch.engines.native.collector import Heap, define_collector, slot_byte
 from autobatch.engines.native.lanes import Lanes, stored_type
 from autobatch.engines.native.layout import spend
 from autobatch.engines.native.matrix_product import multiply_add, multiply_rows
+from autobatch.engines.native.memory import clamped
 from autobatch.engines.native.operations import OPERATIONS
 from autobatch.engines.native.scalar import Scalars, Unit
 from autobatch.instructions import INT, Apply, Const, DType, Function, Operand, Shared, Var, limits
@@ -203,7 +204,7 @@ class _Kernel:
             place = self._code.offset(place, "i8", _bytes(part))
 
     def _bounded(self, indices: Reg, at: Reg, count: int) -> Reg:
-        return self._one.intrinsic("umin", self._one.load(indices, at, INT.dtype), count - 1)
+        return clamped(self._one, self._one.load(indices, at, INT.dtype), count)
 
     def _take(self, x: Apply, count: int, width: int) -> None:
         code, source, row = (

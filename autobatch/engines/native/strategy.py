@@ -11,7 +11,7 @@ from typing import Literal
 from autobatch.engines.native.operations import OPERATIONS, SCALAR_OPERATIONS
 from autobatch.instructions import Apply, Const, Function, Program, Shared
 from autobatch.instructions.flow import call_cycles
-from autobatch.instructions.traversal import size_of
+from autobatch.instructions.traversal import applies, size_of
 from autobatch.lowering import PACKING_PASSES, common_passes, run_passes
 from autobatch.lowering.buffers import buffer_bytes, use_buffers
 from autobatch.lowering.handles import use_handles
@@ -76,8 +76,7 @@ def array_strategy(program: Program) -> Strategy:
 
 
 def _steps(functions: Iterable[Function]) -> list[Apply]:
-    blocks = (block for function in functions for block in function.blocks)
-    return [x for block in blocks for x in block.body if isinstance(x, Apply)]
+    return applies(block for function in functions for block in function.blocks)
 
 
 def _picks_a_piece(x: Apply) -> bool:

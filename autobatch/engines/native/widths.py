@@ -8,7 +8,7 @@ from autobatch.engines.native.strategy import array_strategy
 from autobatch.engines.native.target import current_target
 from autobatch.instructions import BOOL, FLOAT, INT, Apply, Array, Const, Program
 from autobatch.instructions.flow import Flow, call_cycles
-from autobatch.instructions.traversal import nodes, reads
+from autobatch.instructions.traversal import applies, nodes, reads
 from autobatch.lowering.narrowing import is_on_int64, may_be_too_narrow
 
 # A smaller batch does not repay the risk of compiling twice.
@@ -55,8 +55,8 @@ def suits_narrow_lanes(program: Program) -> bool:
     if program.foreign or current_target().form == "portable":
         return False
     functions = program.functions.values()
-    found = [x for function in functions for block in function.blocks for x in nodes(block)]
-    steps = [x for x in found if isinstance(x, Apply)]
+    blocks = [block for function in functions for block in function.blocks]
+    found, steps = (x for block in blocks for x in nodes(block)), applies(blocks)
     floats = sum(FLOAT.dtype in (a.type.dtype for a in (x.result, *x.args)) for x in steps)
     # A constant that is only compared with is not held, and the largest mark the end of a range.
     held = (a for x in found if not isinstance(x, Apply) or x.result.type != BOOL for a in reads(x))

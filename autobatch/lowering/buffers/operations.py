@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from autobatch.instructions import BOOL, Apply, DType, Family, Function, PrimOp, Shape
+from autobatch.instructions import BOOL, DType, Family, Function, PrimOp, Shape
+from autobatch.instructions.traversal import applies
 
 
 def _on_memory(
@@ -40,6 +41,5 @@ SEND = _on_memory("send", _nothing, cost=10)
 
 def buffer_bytes(function: Function) -> int:
     """How much one member's call to `function` allocates."""
-    steps = (x for block in function.blocks for x in block.body if isinstance(x, Apply))
-    types = (x.result.type for x in steps if x.op is ALLOCATE)
+    types = (x.result.type for x in applies(function.blocks) if x.op is ALLOCATE)
     return sum(x.dtype.itemsize * x.sizes[0] for x in types)
